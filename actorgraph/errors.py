@@ -81,6 +81,10 @@ class MailboxFullError(ActorGraphError):
     """The node, or the planner, has as much work waiting as it accepts."""
 
 
+class NodeHungError(ActorGraphError):
+    """So many of the node's abandoned calls still hold threads that it starts no more."""
+
+
 class NodeCrashedError(ActorGraphError):
     """A node raised something that is no `Exception`, such as `SystemExit`, or its process died."""
 

@@ -1,0 +1,184 @@
+"""The superstep barrier: from one step's results to the next step's state and tasks.
+
+Pure: no thread, clock or store. The only user code that it calls is reducers; routers go through `consult`.
+"""
+
+from collections.abc import Awaitable, Callable, Generator, Sequence
+from inspect import isawaitable
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from actorgraph.commands import END, START, Send
+from actorgraph.engine.joins import Arrivals, arrive, release
+from actorgraph.errors import UnknownRouteError, nearest
+from actorgraph.graph.calls import Call
+from actorgraph.graph.parts import Branch
+from actorgraph.graph.topology import Exits, Topology
+from actorgraph.state.channels import Values
+from actorgraph.state.copies import copy
+from actorgraph.state.results import Result
+from actorgraph.state.schema import Schema
+
+Target = str | Send
+
+
+class Frame(Struct):
+    """A run between two supersteps. Never changed once made."""
+
+    values: Values
+    view: Values
+    next: tuple[Target, ...]
+    """The next step's tasks in merge order: names sorted, then `Send`s as they were made."""
+    step: int
+    held: tuple[str, ...] = ()
+    """Nodes that an edge has reached, and that wait for other work."""
+    arrivals: Arrivals = {}
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple([name_of_target(target) for target in self.next])
+
+
+class Finished(Protocol):
+    """A task that has its result."""
+
+    name: str
+    result: Result
+
+
+class Done(Struct):
+    """A result that no node of this run made: an input, or an update from outside."""
+
+    name: str
+    result: Result
+
+
+class Routing(Protocol):
+    """What the barrier needs from whoever runs it."""
+
+    def consult(self, task: Any, router: Call, state: Any) -> Any:
+        """Call a router, and return its answer or an awaitable of it."""
+
+    routed: Callable[[str, list[Target]], None] | None
+    """Told of each conditional choice."""
+
+
+def name_of_target(target: Target) -> str:
+    return target if isinstance(target, str) else target.node
+
+
+def merge(schema: Schema, frame: Frame, done: Sequence[Finished]) -> Values:
+    """The values after the step."""
+    if len(done) == 1 and len(writes := done[0].result.writes) == 1:
+        return schema.reduce(frame.values, ((done[0].name, writes[0]),), frame.step + 1)
+    updates = [(task.name, update) for task in done for update in task.result.writes]
+    return schema.reduce(frame.values, updates, frame.step + 1)
+
+
+def route(
+    topology: Topology,
+    ran_on: Topology,
+    frame: Frame,
+    done: Sequence[Finished],
+    values: Values,
+    routing: Routing,
+) -> Generator[Awaitable[Any], Any, Frame]:
+    """The next frame, given the merged `values`. Yields the answer of an async router, to be awaited.
+
+    `ran_on` is the version that the step began on, which knows the edges out of a node removed since.
+    """
+    schema = topology.schema
+    view = schema.view(values) if schema.has_view else values
+    reached: list[Target] = []
+    jumps: list[Target] = []
+    arrivals = frame.arrivals
+    for task in done:
+        name, result = task.name, task.result
+        if result.parent:
+            return Frame(values, view, (), frame.step + 1)
+        if result.goto:
+            jumps += _sends_apart(resolve(topology, name, result.goto), reached)
+        if not result.follow_edges:
+            continue
+        is_current = topology is ran_on or name in topology.nodes or name == START
+        exits = topology.exits(name) if is_current else _surviving(ran_on.exits(name), topology)
+        reached += exits.targets
+        if result.route:
+            _check_labels(name, exits, result.route)
+        for branch in exits.branches:
+            if router := branch.router:
+                # A router sees its own node's writes, and not its siblings'.
+                seen = view if len(done) == 1 else schema.view(merge(schema, frame, (task,)))
+                answer = routing.consult(task, router, schema.reader(router.takes)(seen))
+                if type(answer) is not str and isawaitable(answer):
+                    answer = yield answer
+            else:
+                answer = _own_labels(name, branch, result)
+            chosen = resolve(topology if is_current else ran_on, name, answer, branch.paths)
+            reached += chosen if is_current else [t for t in chosen if name_of_target(t) in topology.nodes]
+            if routing.routed:
+                routing.routed(name, chosen)
+        if exits.joins:
+            arrivals = arrive(exits.joins, name, arrivals, reached, in_place=arrivals is not frame.arrivals)
+    if len(reached) < 2 and not (jumps or frame.held or topology.waiters):
+        return Frame(values, view, tuple(reached), frame.step + 1, (), arrivals)
+    tasks, held = release(topology, reached, jumps, frame.held)
+    return Frame(values, view, tasks, frame.step + 1, held, arrivals)
+
+
+def resolve(
+    topology: Topology, source: str, answer: Any, paths: dict[Any, str] | None = None
+) -> list[Target]:
+    """The tasks that a router's answer, or a `goto`, stands for."""
+    nodes = topology.nodes
+    if type(answer) is str and (target := paths.get(answer) if paths else answer) in nodes:
+        return [target]
+    chosen: list[Target] = []
+    for each in answer if isinstance(answer, list | tuple | set | frozenset) else (answer,):
+        if type(each) is Send:
+            chosen.append(Send(_known(topology, source, each.node), copy(each.arg)))
+        elif (target := each if paths is None else _look_up(source, paths, each)) != END:
+            chosen.append(_known(topology, source, target))
+    return chosen
+
+
+def _known(topology: Topology, source: str, name: Any) -> str:
+    if not isinstance(name, str) or name not in topology.nodes:
+        hint = "Return END to stop there." if name is None else nearest(name, topology.nodes)
+        raise UnknownRouteError(f"{source!r} leads to {name!r}, which is no node. {hint}")
+    return topology.nodes[name].name
+
+
+def _look_up(source: str, paths: dict[Any, str], label: Any) -> str:
+    try:
+        return paths[label]
+    except (KeyError, TypeError):
+        raise UnknownRouteError(
+            f"{source!r} chose the route {label!r}, which it does not declare. {nearest(label, paths)}"
+        ) from None
+
+
+def _sends_apart(targets: list[Target], sends: list[Target]) -> list[Target]:
+    """Return the names, and move the `Send`s to `sends`, which keeps all of them in the order made."""
+    sends += [target for target in targets if type(target) is Send]
+    return [target for target in targets if type(target) is str]
+
+
+def _check_labels(source: str, exits: Exits, labels: tuple[str, ...]) -> None:
+    paths = {k: v for branch in exits.branches if not branch.router for k, v in (branch.paths or {}).items()}
+    for label in labels:
+        _look_up(source, paths, label)
+
+
+def _own_labels(source: str, branch: Branch, result: Result) -> list[str]:
+    if not result.route and not result.goto:
+        raise UnknownRouteError(
+            f"{source!r} has labelled edges but chose no route. "
+            f"Return Command(route=label), with one of {list(branch.paths or ())}."
+        )
+    return [label for label in result.route if label in (branch.paths or ())]
+
+
+def _surviving(exits: Exits, topology: Topology) -> Exits:
+    return Exits(tuple(target for target in exits.targets if target in topology.nodes), exits.branches, ())

@@ -1,0 +1,67 @@
+"""Which of the nodes that edges have reached run next, and which wait. Pure."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from actorgraph.commands import END, Send
+from actorgraph.graph.parts import Join
+from actorgraph.graph.topology import Topology
+
+Arrivals = dict[Join, set[str]]
+"""For each `add_edge([...], target)` that is partly met, the sources that have run."""
+
+
+class Stranded(NamedTuple):
+    """A join that the run left partly met."""
+
+    node: str
+    arrived: tuple[str, ...]
+    missing: tuple[str, ...]
+
+
+def arrive(
+    joins: Iterable[Join], source: str, arrivals: Arrivals, reached: list[Any], *, in_place: bool
+) -> Arrivals:
+    """Note that `source` ran, and add to `reached` the target of each join that this completes."""
+    if not in_place:
+        arrivals = {join: set(sources) for join, sources in arrivals.items()}
+    for join in joins:
+        sources = arrivals.setdefault(join, set())
+        sources.add(source)
+        if len(sources) == len(join.sources):
+            del arrivals[join]
+            if join.target != END:
+                reached.append(join.target)
+    return arrivals
+
+
+def stranded(arrivals: Arrivals) -> tuple[Stranded, ...]:
+    return tuple(
+        Stranded(join.target, tuple(sorted(arrived)), tuple(sorted(set(join.sources) - arrived)))
+        for join, arrived in arrivals.items()
+    )
+
+
+def release(
+    topology: Topology, reached: list[Any], jumps: list[Any], held: tuple[str, ...]
+) -> tuple[tuple[str | Send, ...], tuple[str, ...]]:
+    """The next step's tasks in merge order, and the nodes still held. `jumps` and `Send`s never wait."""
+    sends = [target for target in reached if type(target) is Send]
+    names = {target for target in reached if type(target) is str}
+    names.update(name for name in held if name in topology.nodes)
+    waiters = topology.waiters
+    waiting = sorted(names & waiters.keys(), key=waiters.__getitem__) if waiters else []
+    names = names.difference(waiting).union(jumps)
+    if waiting:
+        names.update(_free(topology, waiting, {*names, *(send.node for send in sends)}))
+    # A jump to a held node runs it now, which also serves the edges that had reached it.
+    return (*sorted(names), *sends), tuple(name for name in waiting if name not in names)
+
+
+def _free(topology: Topology, waiting: list[str], scheduled: set[str]) -> list[str]:
+    awaited = 0
+    for name in (*scheduled, *waiting):
+        awaited |= topology.reach[name]
+    unawaited = [name for name in waiting if not awaited & topology.waiters[name]]
+    free = [name for name in unawaited if not topology.nodes[name].defer]
+    return free if free or scheduled else unawaited[:1]

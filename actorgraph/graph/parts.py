@@ -1,0 +1,67 @@
+"""The parts of a graph: nodes and the kinds of edge."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct
+
+from actorgraph.graph.calls import Call
+from actorgraph.graph.policies import NO_POLICY, NodePolicy
+
+Origin = Literal["compiled", "injected", "planned"]
+
+
+class Node(Struct, eq=False, weakref=True):
+    """One node. Replacing it makes a new `Node`, which gets a new actor."""
+
+    name: str
+    call: Call
+    options: dict[str, Any] = {}
+    """Its own policy keywords; `policy` adds the graph's defaults."""
+    input_schema: Any = None
+    destinations: tuple[str, ...] = ()
+    defer: bool | None = None
+    metadata: Mapping[str, Any] | None = None
+    input_mapper: Any = None
+    output_mapper: Any = None
+    origin: Origin = "compiled"
+    policy: NodePolicy = NO_POLICY
+    actor: Any = None
+    """Set by the runtime on first use, so that the actor lives exactly as long as its node."""
+
+    @property
+    def subgraph(self) -> Any:
+        """The compiled graph that this node runs, or None."""
+        return self.call.fn if hasattr(self.call.fn, "topology") else None
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        """Call the node's function on its own, with no policy and no actor."""
+        fn = self.call.fn
+        return (fn if callable(fn) else fn.invoke)(*arguments, **keywords)
+
+    def __repr__(self) -> str:
+        return f"<Node {self.name!r}>"
+
+
+class Branch(Struct, frozen=True, eq=False):
+    """Conditional edges. With no `router`, the node picks a label with `Command(route=...)`."""
+
+    router: Call | None
+    paths: dict[Any, str] | None
+    """Targets by label. None where the router declares nothing, and so may name any node."""
+
+
+class Join(Struct, frozen=True):
+    """`add_edge([a, b], target)`: the target runs once every source has."""
+
+    sources: tuple[str, ...]
+    target: str
+
+
+class Edge(NamedTuple):
+    """One declared way from a node to another, as `graph.edges` lists it."""
+
+    source: str
+    target: str
+    kind: Literal["plain", "conditional", "join", "goto", "fallback"] = "plain"
+    label: Any = None

@@ -1,0 +1,213 @@
+"""Channels: how the writes of one step become a key's next value."""
+
+import dis
+import operator
+from collections.abc import Callable, Iterable
+from functools import reduce
+from types import FunctionType
+from typing import Any, ClassVar
+
+from actorgraph.commands import Overwrite
+from actorgraph.errors import InvalidUpdateError, nearest
+from actorgraph.state import reducers
+from actorgraph.state.copies import copy
+from actorgraph.state.lending import lend
+from actorgraph.state.messages import add_messages, as_messages, merge_messages
+from actorgraph.state.reducers import Reducer
+
+Values = dict[str, Any]
+
+
+class Channel:
+    """The rule for one key. `value_type` is for the reader alone."""
+
+    one_writer: ClassVar[bool] = False
+    """Whether two writes in one step are an error."""
+    reduces: ClassVar[bool] = False
+    """Whether a write is a change to the value, not the value."""
+    empty: Callable[[], Any] | None = None
+    """Makes the value that the key has before any write."""
+
+    def __init__(self, value_type: Any = Any) -> None:
+        self.value_type = value_type
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    def prepare(self, written: Any) -> Any:
+        """Put a write in its final form, once, so that applying it twice gives one result."""
+        return written
+
+    def apply(self, values: Values, key: str, writes: list[Any]) -> None:
+        """Set `values[key]`, leaving the object that it held unchanged."""
+        values[key] = writes[-1]
+
+
+class LastValue(Channel):
+    """Holds one value, which one task may write in a step. The default."""
+
+    one_writer = True
+
+
+class AnyValue(Channel):
+    """Takes any number of writes in a step, and keeps the last in merge order."""
+
+
+class EphemeralValue(LastValue):
+    """Seen by the next step only."""
+
+
+class UntrackedValue(LastValue):
+    """Never stored, so it may hold a client or a secret. Absent after a pause."""
+
+
+class NamedBarrierValue(Channel):
+    """Absent until each of `names` has been written to it; then present, as None."""
+
+    def __init__(self, value_type: Any = str, names: Iterable[Any] = ()) -> None:
+        super().__init__(value_type)
+        self.names = frozenset(names)
+
+    def apply(self, values: Values, key: str, writes: list[Any]) -> None:
+        for name in writes:
+            if name not in self.names:
+                raise InvalidUpdateError(f"{key!r} does not wait for {name!r}. {nearest(name, self.names)}")
+        seen = values[self.seen_key(key)] = values.get(self.seen_key(key), frozenset()).union(writes)
+        if seen == self.names:
+            values[key] = None
+
+    @staticmethod
+    def seen_key(key: str) -> str:
+        return f"__seen__{key}"
+
+
+class Reduced(Channel):
+    """Folds each write into the value with a two-argument function."""
+
+    reduces = True
+
+    def __init__(self, reducer: Reducer, empty: Callable[[], Any] | None = None) -> None:
+        self.reducer, self.empty = reducer, empty
+        self._is_pure = _is_pure(reducer)
+
+    @property
+    def name(self) -> str:
+        return getattr(self.reducer, "__name__", None) or repr(self.reducer)
+
+    def apply(self, values: Values, key: str, writes: list[Any]) -> None:
+        if Overwrite in map(type, writes):
+            values[key] = _sole_overwrite(key, writes)
+        elif key in values:
+            values[key] = self.fold(values[key], writes)
+        elif self.empty:
+            values[key] = self.fold(self.empty(), writes)
+        else:
+            values[key] = self.fold(writes[0], writes[1:])
+
+    def fold(self, value: Any, writes: list[Any]) -> Any:
+        if not self._is_pure:
+            return copy(reduce(self.reducer, map(lend, writes), lend(value)))
+        if len(writes) > 1 and (joined := self._join(value, writes)) is not None:
+            writes = [joined]
+        return reduce(self.reducer, writes, value)
+
+    def _join(self, value: Any, writes: list[Any]) -> Any:
+        """Many writes as one, where that is the same, since folding each would copy the value each time."""
+        kinds = {type(value), *map(type, writes)}
+        if kinds == {list} and self.reducer in (operator.add, operator.concat, reducers.extend):
+            return [item for written in writes for item in written]
+        if kinds == {dict} and self.reducer in (operator.or_, reducers.merge):
+            return {key: item for written in writes for key, item in written.items()}
+        return None
+
+
+class Appended(Reduced):
+    def __init__(self) -> None:
+        super().__init__(reducers.append, list)
+
+    def fold(self, value: Any, writes: list[Any]) -> Any:
+        return [*value, *writes]
+
+
+class Topic(Reduced):
+    """A list that gathers every write across steps. A written list is flattened into it."""
+
+    name = "Topic"
+
+    def __init__(self, value_type: Any = Any, accumulate: bool = True) -> None:
+        if not accumulate:
+            raise ValueError("a Topic always accumulates. EphemeralValue holds a value for one step.")
+        super().__init__(reducers.extend, list)
+
+    def prepare(self, written: Any) -> Any:
+        return written if type(written) is list else [written]
+
+
+class Messages(Reduced):
+    def __init__(self) -> None:
+        super().__init__(add_messages, list)
+
+    def prepare(self, written: Any) -> Any:
+        return as_messages(written)
+
+    def fold(self, value: Any, writes: list[Any]) -> Any:
+        flat = [each for written in writes for each in (written if type(written) is list else [written])]
+        try:
+            return merge_messages(value, flat)
+        except AttributeError:  # A default or a migration left plain strings or dicts in the history.
+            return merge_messages(as_messages(copy(value)), flat)
+
+
+def channel_for(rule: Any, empty: Callable[[], Any] | None = None) -> Channel | None:
+    """The channel that an `Annotated` extra or an `add_reducer` argument asks for, if any."""
+    if isinstance(rule, Channel):
+        return rule
+    if isinstance(rule, type):
+        return rule() if issubclass(rule, Channel) else None
+    if not callable(rule):
+        return None
+    if rule is add_messages:
+        return Messages()
+    if rule is reducers.append:
+        return Appended()
+    if rule is reducers.overwrite:
+        return Overwritten()
+    if rule is reducers.extend or isinstance(rule, reducers.last_n):
+        return Reduced(rule, list)
+    if rule is reducers.merge or rule is reducers.deep_merge:
+        return Reduced(rule, dict)
+    return Reduced(rule, None if rule is reducers.first else empty)
+
+
+class Overwritten(AnyValue):
+    name = "overwrite"
+
+
+def _sole_overwrite(key: str, writes: list[Any]) -> Any:
+    overwrites = [written for written in writes if type(written) is Overwrite]
+    if len(overwrites) > 1:
+        raise InvalidUpdateError(f"{key!r} got two Overwrites in one step. Overwrite it from one node.")
+    return overwrites[0].value
+
+
+_PURE = (operator.add, operator.concat, operator.or_, max, min, reducers.extend, reducers.merge)
+_PURE += (reducers.deep_merge, reducers.first)
+_PURE_OPERATIONS = (
+    *("RESUME", "NOP", "LOAD_FAST", "LOAD_CONST", "LOAD_SMALL_INT", "STORE_FAST", "RETURN_", "POP_", "JUMP_"),
+    *("BUILD_", "LIST_", "DICT_UPDATE", "BINARY_", "COMPARE_OP", "IS_OP", "TO_BOOL", "COPY", "UNARY_"),
+)
+
+
+def _is_pure(reducer: Reducer) -> bool:
+    """Whether a reducer surely leaves its arguments alone, so that it needs no copies of them.
+
+    That covers one-liners such as `{**a, **b}`: code that calls nothing and assigns into nothing.
+    """
+    if reducer in _PURE or isinstance(reducer, reducers.last_n):
+        return True
+    return type(reducer) is FunctionType and all(
+        each.opname.startswith(_PURE_OPERATIONS)
+        and not (each.opname == "BINARY_OP" and each.argrepr.endswith("="))
+        for each in dis.get_instructions(reducer)
+    )

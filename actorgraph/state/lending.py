@@ -1,0 +1,195 @@
+"""Private copies that are made as they are read, so that a step costs what it reads.
+
+A lent container starts as pointers to held items, and swaps each for a copy before anyone sees it.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from operator import index as as_index
+from typing import Any
+
+from actorgraph.state.copies import ATOMS, Memo, copy, copy_with, only_atoms
+
+_LONG = 64
+"""Containers up to this length are cheaper to copy at once."""
+
+
+def lend(value: Any) -> Any:
+    """A private copy of a held value."""
+    kind = type(value)
+    if kind is list and len(value) > _LONG:
+        return _lent_list(value, value, set())
+    if kind is dict and (len(value) > _LONG or _holds_long_list(value)):
+        return lend_dict(value)
+    return copy(value)
+
+
+def lend_dict(held: dict[Any, Any]) -> dict[Any, Any]:
+    """A private copy of a held dict, made a key at a time."""
+    for value in held.values():
+        if type(value) not in ATOMS:
+            lent = LentDict(held)
+            lent.held = held
+            return lent
+    return held.copy()
+
+
+def _holds_long_list(held: dict[Any, Any]) -> bool:
+    if only_atoms(map(type, held.values())):
+        return False
+    return any(type(value) is list and len(value) > _LONG for value in held.values())
+
+
+def _after_copying_all(method: Callable[..., Any]) -> Any:
+    def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
+        self.copy_all()
+        return method(self, *args, **kwargs)
+
+    return wrapper
+
+
+class LentDict(dict[Any, Any]):
+    """A dict whose values are still `held`'s until they are read."""
+
+    __slots__ = ("held",)
+    held: dict[Any, Any]
+
+    def __getitem__(self, key: Any) -> Any:
+        value = dict.__getitem__(self, key)
+        if type(value) not in ATOMS and value is self.held.get(key):
+            value = self[key] = lend(value)
+        return value
+
+    def __iter__(self) -> Iterator[Any]:
+        # Overriding this makes `{**lent}` and `dict(lent)` read through __getitem__.
+        return dict.__iter__(self)
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
+    def setdefault(self, key: Any, default: Any = None) -> Any:
+        dict.setdefault(self, key, default)
+        return self[key]
+
+    def pop(self, key: Any, *default: Any) -> Any:  # type: ignore[override]
+        self.get(key)
+        return dict.pop(self, key, *default)
+
+    def copy_all(self) -> None:
+        for key in self:
+            self[key]
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+    values = _after_copying_all(dict.values)
+    items = _after_copying_all(dict.items)
+    popitem = _after_copying_all(dict.popitem)
+
+
+class LentList(list[Any]):
+    """A list whose first `len(held)` items are still `held`'s, but for those in `copied`."""
+
+    __slots__ = ("copied", "held")
+    held: list[Any]
+    copied: set[int]
+
+    def __init__(self, items: Any = ()) -> None:
+        list.__init__(self, items)
+        self.held, self.copied = [], set()
+
+    def __getitem__(self, where: Any) -> Any:
+        if self.held:
+            if type(where) is slice:
+                self._copy_items(range(*where.indices(len(self))))
+            elif -len(self) <= (position := as_index(where)) < len(self):
+                self._copy_items((position % len(self),))
+        return list.__getitem__(self, where)
+
+    def _copy_items(self, positions: range | tuple[int]) -> None:
+        held, copied = self.held, self.copied
+        if len(positions) * 2 > len(held):
+            self.copy_all()
+            return
+        for position in positions:
+            if position < len(held) and position not in copied:
+                list.__setitem__(self, position, copy(held[position]))
+                copied.add(position)
+
+    def copy_all(self) -> None:
+        if held := self.held:
+            items = copy(held)
+            for position in self.copied:
+                items[position] = list.__getitem__(self, position)
+            list.__setitem__(self, slice(len(held)), items)
+            self.held, self.copied = [], set()
+
+    def __reversed__(self) -> Iterator[Any]:
+        return (self[position] for position in range(len(self) - 1, -1, -1) if position < len(self))
+
+    def __add__(self, other: Any) -> Any:
+        if not isinstance(other, list):
+            return NotImplemented
+        joined = _lent_list(list.copy(self), self.held, self.copied.copy())
+        joined.extend(other)
+        return joined
+
+    def __radd__(self, other: Any) -> Any:
+        # Python asks here first, so the items are private by the time `other` does the adding.
+        self.copy_all()
+        return NotImplemented
+
+    def copy(self) -> list[Any]:
+        return self.__add__([])  # type: ignore[no-any-return]
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+    __iter__ = _after_copying_all(list.__iter__)
+    __setitem__ = _after_copying_all(list.__setitem__)
+    __delitem__ = _after_copying_all(list.__delitem__)
+    __mul__ = __rmul__ = _after_copying_all(list.__mul__)
+    __imul__ = _after_copying_all(list.__imul__)
+    clear = _after_copying_all(list.clear)
+    insert = _after_copying_all(list.insert)
+    pop = _after_copying_all(list.pop)
+    remove = _after_copying_all(list.remove)
+    reverse = _after_copying_all(list.reverse)
+    sort = _after_copying_all(list.sort)
+
+
+def _lent_list(items: list[Any], held: list[Any], copied: set[int]) -> LentList:
+    lent = LentList(items)
+    lent.held, lent.copied = held, copied
+    return lent
+
+
+def _take_back_list(lent: LentList, memo: Memo) -> list[Any]:
+    """Items that were never read are shared with the held list, so only the runtime may keep the result."""
+    items = memo[id(lent)] = list.copy(lent)
+    for position in lent.copied:
+        items[position] = copy(items[position], memo)
+    added = memo[-id(lent)] = items[len(lent.held) :]  # The memo keeps it alive, so its id is not reused.
+    items[len(lent.held) :] = copy(added, memo)
+    return items
+
+
+def _take_back_dict(lent: LentDict, memo: Memo) -> dict[Any, Any]:
+    held = lent.held
+    entries = memo[id(lent)] = dict(dict.items(lent))
+    for key, value in entries.items():
+        if value is not held.get(key):
+            entries[key] = copy(value, memo)
+    return entries
+
+
+def teach_yaml() -> None:
+    """PyYAML looks types up exactly, so it would refuse the lent containers."""
+    if module := sys.modules.get("yaml"):
+        for dumper in (module.representer.SafeRepresenter, module.representer.Representer):
+            dumper.add_representer(LentDict, dumper.represent_dict)
+            dumper.add_representer(LentList, dumper.represent_list)
+
+
+copy_with(LentList, _take_back_list)
+copy_with(LentDict, _take_back_dict)

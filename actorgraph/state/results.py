@@ -1,0 +1,219 @@
+"""Turns whatever a node returned into writes that the runtime owns, and orders about where to go."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from actorgraph.commands import START, Command, Overwrite, Send
+from actorgraph.errors import InvalidUpdateError, nearest
+from actorgraph.state.channels import Appended, Reduced, Values
+from actorgraph.state.copies import ATOMS, copy, fields_of, is_model, same
+from actorgraph.state.lending import LentDict, lend
+from actorgraph.state.schema import Schema
+from actorgraph.state.shapes import ROOT, has_fields, shape_of
+
+NOTHING: Any = object()
+
+
+class Result(Struct):
+    """What a finished task asks of the barrier."""
+
+    writes: tuple[Values, ...] = ()
+    goto: tuple[str | Send, ...] = ()
+    route: tuple[str, ...] = ()
+    parent: tuple[Command[Any], ...] = ()
+    follow_edges: bool = True
+    """False after a handler or a fallback, where only `goto` counts."""
+
+    def shown(self, schema: Schema) -> Any:
+        """A private copy of the writes, as one update where they make one."""
+        if len(self.writes) == 1:
+            update = self.writes[0]
+        else:
+            update = {}
+            for key, written in (entry for each in self.writes for entry in each.items()):
+                if key in update and not (type(written) is type(update[key]) is list):
+                    return copy([{key: each[key]} for each in self.writes for key in each])
+                update[key] = update[key] + written if key in update else written
+        return lend(update.get(ROOT) if schema.is_root else update or None)
+
+
+def read_result(schema: Schema, node: str, returned: Any, handed: Any, view: Values) -> Result:
+    """`handed` is the state that the node got, made from `view`; NOTHING if it got a `Send`'s payload."""
+    if type(returned) is dict and returned is not handed and schema.all_plain(returned):
+        for value in returned.values():
+            if type(value) not in ATOMS:
+                break
+        else:
+            return Result((returned.copy(),))
+    try:
+        return _Reading(schema, node, handed, view).result(returned)
+    except RecursionError:
+        raise InvalidUpdateError(
+            f"{_subject(node)} a value that is nested too deeply to copy. Keep it under 200 levels."
+        ) from None
+
+
+def read_input(schema: Schema, given: Any) -> Values:
+    """The writes that a run's input makes."""
+    if schema.is_root:
+        return _Reading(schema, START, NOTHING, {}).writes(given)
+    update = _as_mapping(given)
+    if update is None:
+        raise InvalidUpdateError(
+            f"the input is a {type(given).__name__}. Pass a dict, or an instance of the state's class."
+        )
+    if schema.input_keys is not None and not update.keys() <= schema.input_keys.keys():
+        if isinstance(given, Mapping):
+            key = next(key for key in update if key not in schema.input_keys)
+            raise InvalidUpdateError(
+                f"the input has {key!r}, which is no key of the input schema. {nearest(key, schema.input_keys)}"
+            )
+        update = {key: value for key, value in update.items() if key in schema.input_keys}
+    if schema.input and schema.input is not schema.state and schema.input.kind == "model":
+        schema.input.validated(dict(update))
+    return read_result(schema, START, update, NOTHING, {}).writes[0]
+
+
+def as_targets(goto: Any) -> tuple[Any, ...]:
+    targets = goto if isinstance(goto, list | tuple | set | frozenset) else (goto,)
+    return tuple([Send(each.node, copy(each.arg)) if type(each) is Send else each for each in targets])
+
+
+def _subject(node: str) -> str:
+    return "the input has" if node == START else f"node {node!r} wrote"
+
+
+def _as_mapping(update: Any) -> Mapping[str, Any] | None:
+    if isinstance(update, Mapping):
+        return update
+    if not has_fields(type(update)):
+        return None
+    fields = {key: value for key, value in fields_of(update).items() if key in shape_of(type(update)).hints}
+    if is_model(type(update)):  # A None that nobody set would erase what the thread holds.
+        return {
+            key: each for key, each in fields.items() if each is not None or key in update.model_fields_set
+        }
+    return fields
+
+
+class _Reading:
+    def __init__(self, schema: Schema, node: str, handed: Any, view: Values) -> None:
+        self.schema, self.node, self.handed, self.view = schema, node, handed, view
+
+    def result(self, returned: Any) -> Result:
+        if type(returned) is not Command and not self._is_several(returned):
+            return Result() if returned is None else Result((self.writes(returned),))
+        result = Result()
+        writes = []
+        for part in (returned,) if type(returned) is Command else returned:
+            if type(part) is Command:
+                part = self._obey(part, result)
+            if part is not None:
+                writes.append(self.writes(part))
+        result.writes = tuple(writes)
+        return result
+
+    def _is_several(self, returned: Any) -> bool:
+        if type(returned) not in (list, tuple):
+            return False
+        return not self.schema.is_root or any(type(part) is Command for part in returned)
+
+    def _obey(self, command: Command[Any], result: Result) -> Any:
+        """Add the command's orders to `result`, and return its update."""
+        if command.resume is not None:
+            raise InvalidUpdateError(
+                f"node {self.node!r} returned Command(resume=...), which is an input. Pass it to invoke()."
+            )
+        if command.graph == Command.PARENT:
+            update, goto = copy(command.update), as_targets(command.goto)
+            result.parent += (Command(update=update, goto=goto, route=command.route),)
+            return None
+        if command.graph is not None:
+            raise InvalidUpdateError(f"Command(graph={command.graph!r}) must be None or Command.PARENT.")
+        result.goto += as_targets(command.goto)
+        result.route += as_targets(command.route)
+        if not self.schema.is_root and type(command.update) in (list, tuple):
+            return dict(command.update)
+        return command.update
+
+    def writes(self, update: Any) -> Values:
+        is_state = update is self.handed
+        if self.schema.is_root:
+            entries: Any = [(ROOT, update)]
+            is_state = is_state and type(update) not in ATOMS
+        elif (mapping := _as_mapping(update)) is None:
+            raise InvalidUpdateError(
+                f"node {self.node!r} returned a {type(update).__name__}.\n"
+                "Return a dict of the keys to write, a Command, or None."
+                + (" A Send goes in Command(goto=...)." if type(update) is Send else "")
+            )
+        elif type(mapping) is LentDict:
+            entries = copy(mapping).items()
+        else:
+            entries = fields_of(update).items() if is_state and mapping is not update else mapping.items()
+        writes = {}
+        for key, value in entries:
+            if not self.schema.knows(key):
+                if is_state and not isinstance(update, Mapping):
+                    continue
+                hint = nearest(key, self.schema.channels)
+                raise InvalidUpdateError(
+                    f"{_subject(self.node)} {key!r}, which is no key of the state. {hint}"
+                )
+            owned = value if type(update) is LentDict and key != ROOT else copy(value)
+            written = self._write(key, owned, is_state or self._was_handed(key, value))
+            if written is not NOTHING:
+                writes[key] = written
+        return writes
+
+    def _was_handed(self, key: str, value: Any) -> bool:
+        """Whether `value` is the very list or dict that the node was handed for a reducer key."""
+        if not isinstance(value, list | dict) or not self.schema.channel(key).reduces:
+            return False
+        if isinstance(self.handed, dict):
+            return dict.get(self.handed, key) is value
+        return getattr(self.handed, key, None) is value
+
+    def _write(self, key: str, value: Any, is_whole_value: bool) -> Any:
+        channel = self.schema.channel(key)
+        if type(value) is Overwrite:
+            prepared = channel.prepare(value.value)
+            return Overwrite(prepared) if channel.reduces else prepared
+        if is_whole_value and (before := self._before(key)) is not NOTHING:
+            if same(before, value):
+                return NOTHING
+            if isinstance(channel, Reduced):
+                return self._difference(key, channel, before, value)
+        return channel.prepare(value)
+
+    def _before(self, key: str) -> Any:
+        if key in self.view or not has_fields(type(self.handed)):
+            return self.view.get(key, NOTHING)
+        default = shape_of(type(self.handed)).defaults.get(key)
+        return default() if default else NOTHING
+
+    def _difference(self, key: str, channel: Reduced, before: Any, after: Any) -> Any:
+        """The write that reduces `before` to `after`."""
+        change: Any = NOTHING
+        if type(before) is type(after) is list and same(before, after[: len(before)]):
+            tail = after[len(before) :]
+            change = tail[0] if isinstance(channel, Appended) and len(tail) == 1 else channel.prepare(tail)
+            after = before + (tail if isinstance(channel, Appended) else change)
+        elif type(before) is type(after) is dict:
+            change = {name: item for name, item in after.items() if not same(before.get(name, NOTHING), item)}
+        if change is not NOTHING and _reduces_to(channel, before, change, after):
+            return change
+        raise InvalidUpdateError(
+            f"node {self.node!r} changed {key!r} in the state that it was handed and returned that, but "
+            f"{key!r} has the reducer {channel.name}, so the new value could be the change or the result.\n"
+            f"Return only the change, as {{{key!r}: change}}, or the result, as {{{key!r}: Overwrite(value)}}."
+        )
+
+
+def _reduces_to(channel: Reduced, before: Any, change: Any, after: Any) -> bool:
+    try:
+        return same(channel.fold(before, [change]), after)
+    except Exception:
+        return False  # The guess at a change is not something that this reducer takes.

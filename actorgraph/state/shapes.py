@@ -1,0 +1,176 @@
+"""Reads a schema class: its keys, their channels and defaults, and how to make an instance."""
+
+import dataclasses
+import inspect
+from collections import abc
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
+from typing import Annotated, Any, Literal, NotRequired, Required, get_args, get_origin, get_type_hints
+
+import msgspec
+
+from actorgraph.errors import GraphConfigError
+from actorgraph.state.channels import Channel, Values, channel_for
+from actorgraph.state.copies import copy, is_model
+from actorgraph.state.lending import lend, lend_dict
+
+ROOT = "__root__"
+"""The one key of a state that is a single value."""
+
+_CONCRETE: dict[Any, type] = {
+    abc.Sequence: list,
+    abc.MutableSequence: list,
+    abc.Mapping: dict,
+    abc.MutableMapping: dict,
+    abc.Set: set,
+    abc.MutableSet: set,
+}
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Shape:
+    """One schema class. `channels` has None for a key that declares no rule."""
+
+    cls: Any
+    kind: Literal["dict", "record", "model", "root"]
+    hints: dict[str, Any]
+    channels: dict[str, Channel | None]
+    defaults: dict[str, Callable[[], Any]]
+
+    def build(self, view: Values) -> Any:
+        """What a node that declares this class is handed: an instance, with private copies in it."""
+        if self.kind == "root":
+            return lend(view.get(ROOT))
+        given = {key: view[key] for key in self.hints if key in view}
+        if self.kind == "dict":
+            return lend_dict(given)
+        if self.kind == "model":
+            return self.validated(copy(given))
+        return self.cls(**{key: lend(value) for key, value in given.items()})
+
+    def validated(self, values: Values) -> Any:
+        return self.cls.model_validate(values, by_name=True)
+
+    def classes(self) -> Iterator[type]:
+        """The classes that the annotations name, however deep."""
+        pending, seen = [self.cls, *self.hints.values()], set()
+        while pending:
+            hint = pending.pop()
+            pending.extend(get_args(hint))
+            if isinstance(hint, type) and hint not in seen:
+                seen.add(hint)
+                yield hint
+                if has_fields(hint):
+                    pending.extend(_annotations(hint))
+
+
+def has_fields(cls: Any) -> bool:
+    """Whether `cls` is a TypedDict, dataclass, Struct or pydantic model."""
+    return isinstance(cls, type) and (
+        hasattr(cls, "__total__")
+        or dataclasses.is_dataclass(cls)
+        or issubclass(cls, msgspec.Struct)
+        or is_model(cls)
+    )
+
+
+@lru_cache(maxsize=256)
+def _shape_of_class(cls: Any) -> Shape:
+    if is_model(cls):
+        fields = cls.model_fields
+        hints = {name: field.rebuild_annotation() for name, field in fields.items()}
+        optional = {name: field for name, field in fields.items() if not field.is_required()}
+        defaults: dict[str, Callable[[], Any]] = {
+            name: partial(field.get_default, call_default_factory=True, validated_data={})
+            for name, field in optional.items()
+        }
+        return _shape(cls, "model", hints, defaults)
+    try:
+        hints = get_type_hints(cls, include_extras=True)
+    except NameError as error:
+        raise GraphConfigError(
+            f"the annotations of {cls.__name__} cannot be read: {error}.\n"
+            "Define that name at the top level of the module, so that its reducers can be found."
+        ) from error
+    if hasattr(cls, "__total__"):
+        return _shape(cls, "dict", hints, {})
+    declared: Any = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else msgspec.structs.fields(cls)
+    declared = [field for field in declared if getattr(field, "init", True)]
+    defaults = {field.name: maker for field in declared if (maker := _default_maker(field))}
+    return _shape(cls, "record", {field.name: hints[field.name] for field in declared}, defaults)
+
+
+def shape_of(cls: Any) -> Shape:
+    if has_fields(cls):
+        return _shape_of_class(cls)
+    if not isinstance(get_origin(cls) or cls, type):
+        raise GraphConfigError(
+            f"{cls!r} is not a state schema.\n"
+            "Pass a TypedDict, dataclass, Struct or pydantic class, or Annotated[list, reducer]."
+        )
+    if has_fields(get_origin(cls)):
+        return _shape_of_class(get_origin(cls))
+    if inspect.isclass(cls) and inspect.get_annotations(cls):
+        return _shape(cls, "dict", get_type_hints(cls, include_extras=True), {})
+    return _shape(cls, "root", {ROOT: cls}, {})
+
+
+def _shape(cls: Any, kind: Any, hints: dict[str, Any], defaults: dict[str, Callable[[], Any]]) -> Shape:
+    channels = {key: _declared_channel(key, hint, key in defaults) for key, hint in hints.items()}
+    return Shape(cls, kind, hints, channels, defaults)
+
+
+def _annotations(cls: Any) -> list[Any]:
+    try:
+        return list(_shape_of_class(cls).hints.values())
+    except GraphConfigError:
+        return []  # A nested class is only searched for more classes; it declares no channel.
+
+
+def _default_maker(field: Any) -> Callable[[], Any] | None:
+    absent = (dataclasses.MISSING, msgspec.NODEFAULT)
+    if not any(field.default_factory is each for each in absent):
+        return field.default_factory  # type: ignore[no-any-return]
+    return None if any(field.default is each for each in absent) else partial(copy, field.default)
+
+
+def bare_type(hint: Any) -> Any:
+    """`hint` without `Annotated`, `Required` and `NotRequired` around it."""
+    while get_origin(hint) in (Annotated, Required, NotRequired):
+        hint = get_args(hint)[0]
+    return hint
+
+
+def _declared_channel(key: str, hint: Any, has_default: bool) -> Channel | None:
+    while get_origin(hint) in (Required, NotRequired):
+        hint = get_args(hint)[0]
+    for extra in reversed(getattr(hint, "__metadata__", ())):
+        if channel := checked_channel(key, extra, hint, has_default):
+            return channel
+    return None
+
+
+def checked_channel(key: str, rule: Any, hint: Any = None, has_default: bool = False) -> Channel | None:
+    """`channel_for`, starting from the empty value of `hint`, and refusing a reducer of the wrong arity."""
+    if inspect.isfunction(rule):
+        try:
+            inspect.signature(rule).bind(None, None)
+        except TypeError:
+            raise GraphConfigError(
+                f"the reducer of {key!r} must take two arguments, the value and the write, "
+                f"but it takes {inspect.signature(rule)}."
+            ) from None
+    return channel_for(rule, _empty_maker(bare_type(hint), has_default))
+
+
+def _empty_maker(hint: Any, has_default: bool) -> Callable[[], Any] | None:
+    cls = get_origin(hint) or hint
+    cls = _CONCRETE.get(cls, cls)
+    # Where a default is the start, an input replaces it: it is not folded into a zero.
+    if not isinstance(cls, type) or (has_default and cls not in (list, dict, set)):
+        return None
+    try:
+        cls()
+    except Exception:
+        return None
+    return cls
