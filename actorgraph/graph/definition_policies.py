@@ -62,7 +62,11 @@ def _read_policy(cls: Any, value: Value, registry: Registry) -> Any:
         return registry.find(value)
     required = [field.name for field in fields(cls) if field.default is MISSING]
     given = value.fields([field.name for field in fields(cls)], required)
-    keywords = {name: _read_field(name, each, registry) for name, each in given.items()}
+    counts = {field.name for field in fields(cls) if field.type is int}
+    keywords = {
+        name: each.number() if name in counts else _read_field(name, each, registry)
+        for name, each in given.items()
+    }
     with value.blamed():
         return cls(**keywords)
 

@@ -109,7 +109,7 @@ class Reader:
 
     def _policies(self, given: Mapping[str, Value]) -> dict[str, Any]:
         options = read_policies(given, self._registry)
-        if options.get("fallback"):
+        if options.get("fallback") is not None:
             options["fallback"] = self._node_name(given["fallback"])
         return options
 
@@ -126,7 +126,9 @@ class Reader:
         return code
 
     def _node_name(self, value: Value) -> str:
-        return self._ends.get(value.text(), value.text())
+        if not (name := value.text()):
+            value.expected("the name of a node")
+        return self._ends.get(name, name)
 
     def _add_edge(self, value: Value) -> None:
         if isinstance(value.data, list) and len(value.data) == 2:

@@ -28,7 +28,7 @@ _TOML_LONG_KEY = rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \
 _JSON_STRING = r'("(?:[^"\\]|\\.)*+"?)'
 _JSON_COMMENT = _JSON_STRING + r"|//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)"
 _JSON_LAST_COMMA = _JSON_STRING + r"|,(?=\s*+[\]}])"
-_FENCE = r"(?m)^[ \t]*+```[^\n]*\n?"
+_FENCE = r"(?m)^ {0,3}```[^\n]*\n?"
 
 
 def parse(source: Any, format: str | None = None) -> Value:
@@ -41,17 +41,14 @@ def parse(source: Any, format: str | None = None) -> Value:
         with path.open("rb") as file:
             source = file.read(MAX_BYTES + 1)
     if isinstance(source, str | bytes | bytearray):
-        source = _load(_as_text(source), format)
+        source = _load(_without_fence(_as_text(source)), format)
     if source is None:
         raise GraphConfigError("the definition is empty. Give it nodes and edges.")
     return within_limits(source)
 
 
-def without_fence(source: Any) -> Any:
+def _without_fence(text: str) -> str:
     """The one fenced block of a model's answer, or else the whole answer."""
-    if not isinstance(source, str | bytes | bytearray):
-        return source
-    text = _as_text(source)
     parts = re.split(_FENCE, text)
     if len(parts) > 3:
         raise GraphConfigError("the text has several fenced blocks. Put all nodes and edges in one.")
@@ -88,12 +85,19 @@ def _as_text(source: str | bytes | bytearray) -> str:
 
 
 def _load(text: str, format: str | None) -> Any:
+    if re.fullmatch(_PREAMBLE, text):
+        return None
     if re.fullmatch(_FILE_NAME, text) and ": " not in text:
         raise GraphConfigError(f"{brief(text)} was taken as the definition itself. Pass a file as a Path.")
     try:
         return (_LOADERS[format] if format else _loader_for(text))(text)
     except RecursionError:
         raise GraphConfigError(TOO_DEEP) from None
+    except GraphConfigError as error:
+        if "\xa0" not in text:
+            raise
+        line = text.count("\n", 0, text.index("\xa0")) + 1
+        raise GraphConfigError(f"{error} Line {line} has a no-break space, which is not a space.") from None
 
 
 def _loader_for(text: str) -> Callable[[str], Any]:
@@ -168,7 +172,9 @@ def _dump_toml(data: dict[str, Any]) -> str:
     import tomli_w
 
     _refuse_null(Value(data))
-    return tomli_w.dumps(data)
+    # As a pair, each edge would be spread over four lines.
+    edges = [{"from": each[0], "to": each[1]} if isinstance(each, list) else each for each in data["edges"]]
+    return tomli_w.dumps(data | {"edges": edges})
 
 
 def _refuse_null(value: Value) -> None:

@@ -70,9 +70,14 @@ class Value(NamedTuple):
         return self.data
 
     def whole(self) -> int:
-        if type(self.data) is not int or self.data < 1:
+        if type(number := self.number()) is not int or number < 1:
             self.expected("a whole number of at least 1")
-        return self.data
+        return number
+
+    def number(self) -> Any:
+        """`data`, with 5.0 as 5, since many JSON writers do not tell them apart."""
+        is_whole = isinstance(self.data, float) and self.data.is_integer() and abs(self.data) < 2**53
+        return int(self.data) if is_whole else self.data
 
     def items(self) -> list["Value"]:
         """The items of a list. A key with nothing under it is an empty one."""

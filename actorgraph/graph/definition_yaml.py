@@ -32,9 +32,7 @@ def load_yaml(text: str) -> Any:
             f"at {_place(error.problem_mark)}: this is not valid YAML: {error.problem}{context}.\n"
             "Check the brackets and quotes, and indent with spaces."
         ) from None
-    except (yaml.YAMLError, ValueError) as error:
-        if isinstance(error, GraphConfigError):
-            raise
+    except (yaml.YAMLError, UnicodeError) as error:
         problem = " ".join(str(error).split())
         raise GraphConfigError(f"this is not valid YAML: {problem}. Remove that character.") from None
 
@@ -133,8 +131,13 @@ class _Dumper(yaml.SafeDumper):
         is_safe = text.isprintable() and _scalar(text) is text
         return self.represent_scalar(_TEXT_TAG, text, None if is_safe else '"')
 
+    def represent_items(self, items: list[Any]) -> yaml.SequenceNode:
+        is_join = [*map(type, items)] == [list, str]
+        return self.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=is_join or None)
+
 
 _Dumper.add_representer(str, _Dumper.represent_text)
+_Dumper.add_representer(list, _Dumper.represent_items)
 
 
 def dump_yaml(data: dict[str, Any]) -> str:

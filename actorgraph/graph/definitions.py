@@ -10,7 +10,7 @@ from actorgraph.errors import GraphConfigError
 from actorgraph.graph.blueprint import Blueprint
 from actorgraph.graph.definition_policies import plain_scalar, write_policies
 from actorgraph.graph.definition_reader import Reader
-from actorgraph.graph.definition_text import parse, render, without_fence
+from actorgraph.graph.definition_text import parse, render
 from actorgraph.graph.definition_values import Value
 from actorgraph.graph.definition_writer import Writer
 from actorgraph.graph.registry import SCHEMAS, Names, Registry
@@ -57,7 +57,7 @@ def write_definition(
         "nodes": writer.nodes(blueprint),
         "edges": writer.edges(blueprint),
     }
-    data = {field: value for field, value in written.items() if value}
+    data = {field: value for field, value in written.items() if value or field in _FRAGMENT_FIELDS}
     return data if format is None else render(data, format)
 
 
@@ -82,7 +82,7 @@ def write_fragment(blueprint: Blueprint, registry: Names | None) -> dict[str, An
 
 def read_fragment(fragment: Mapping[str, Any] | str | bytes, registry: Names | None) -> Blueprint:
     """Read a plan: nodes and edges, which may name nodes outside it. Text may be in a Markdown fence."""
-    return Reader(Registry(registry)).blueprint(parse(without_fence(fragment)).fields(_FRAGMENT_FIELDS))
+    return Reader(Registry(registry)).blueprint(parse(fragment).fields(_FRAGMENT_FIELDS))
 
 
 def _schema_classes(topology: Topology) -> dict[str, Any]:
