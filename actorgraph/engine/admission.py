@@ -214,9 +214,7 @@ class Admission:
         """The error for an obstacle that tickets do not wait for."""
         if obstacle == "circuit" and self.circuit and self.circuit.policy.when_open == "fail":
             wait = self.circuit.probe_at - now
-            until = (
-                "reset_circuit() is called" if wait == inf else f"a probe succeeds, in {wait:.3g} s at most"
-            )
+            until = "reset_circuit() is called" if wait == inf else f"a probe succeeds, in {wait:.3g} s at most"
             return CircuitOpenError(
                 f"the circuit of {self.name!r} is open, and refuses tasks until {until}.\n"
                 "Mend what the node calls, or give it a fallback."

@@ -127,9 +127,7 @@ def route(
     return Frame(values, view, tasks, frame.step + 1, held, arrivals)
 
 
-def resolve(
-    topology: Topology, source: str, answer: Any, paths: dict[Any, str] | None = None
-) -> list[Target]:
+def resolve(topology: Topology, source: str, answer: Any, paths: dict[Any, str] | None = None) -> list[Target]:
     """The tasks that a router's answer, or a `goto`, stands for."""
     nodes = topology.nodes
     if type(answer) is str and (target := paths.get(answer) if paths else answer) in nodes:
@@ -182,3 +180,20 @@ def _own_labels(source: str, branch: Branch, result: Result) -> list[str]:
 
 def _surviving(exits: Exits, topology: Topology) -> Exits:
     return Exits(tuple(target for target in exits.targets if target in topology.nodes), exits.branches, ())
+
+
+def blamed(topology: Topology, frame: Frame, done: Sequence[Finished]) -> list[Finished]:
+    """The tasks whose results would fail a barrier even on their own."""
+    culprits = []
+    for task in done:
+        try:
+            topology.schema.view(merge(topology.schema, frame, (task,)))
+            resolve(topology, task.name, task.result.goto)
+            exits = topology.exits(task.name)
+            _check_labels(task.name, exits, task.result.route)
+            for branch in exits.branches if task.result.follow_edges else ():
+                if not branch.router:
+                    _own_labels(task.name, branch, task.result)
+        except Exception:
+            culprits.append(task)
+    return culprits

@@ -19,9 +19,7 @@ class Stranded(NamedTuple):
     missing: tuple[str, ...]
 
 
-def arrive(
-    joins: Iterable[Join], source: str, arrivals: Arrivals, reached: list[Any], *, in_place: bool
-) -> Arrivals:
+def arrive(joins: Iterable[Join], source: str, arrivals: Arrivals, reached: list[Any], *, in_place: bool) -> Arrivals:
     """Note that `source` ran, and add to `reached` the target of each join that this completes."""
     if not in_place:
         arrivals = {join: set(sources) for join, sources in arrivals.items()}

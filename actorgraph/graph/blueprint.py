@@ -183,9 +183,7 @@ class Edit(Blueprint):
         self.branches.pop(name, None)
         for source in [source for source, targets in self.targets.items() if name in targets]:
             self._drop_target(source, name)
-        joins = (
-            Join(tuple(each for each in join.sources if each != name), join.target) for join in self.joins
-        )
+        joins = (Join(tuple(each for each in join.sources if each != name), join.target) for join in self.joins)
         self.joins = tuple(join for join in joins if join.sources and join.target != name)
         return self
 

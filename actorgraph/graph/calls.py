@@ -73,9 +73,7 @@ def _parameters(fn: Callable[..., Any]) -> tuple[tuple[str, ...], tuple[str, ...
     named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
     named = [each for each in named if each.name not in bound]
     # A decorator's wrapper may supply what the wrapped function's signature requires.
-    required = (
-        () if hasattr(fn, "__wrapped__") else (each.name for each in named if each.default is each.empty)
-    )
+    required = () if hasattr(fn, "__wrapped__") else (each.name for each in named if each.default is each.empty)
     return tuple(each.name for each in named), tuple(required)
 
 

@@ -1,6 +1,8 @@
 """The parts of a graph: nodes and the kinds of edge."""
 
+import inspect
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
@@ -33,6 +35,18 @@ class Node(Struct, eq=False, weakref=True):
     def subgraph(self) -> Any:
         """The compiled graph that this node runs, or None."""
         return self.call.fn if hasattr(self.call.fn, "topology") else None
+
+    @property
+    def called(self) -> Any:
+        """The compiled graph that the node's own code refers to, if any, for reading its checkpoints."""
+        fn = inspect.unwrap(self.call.fn) if inspect.isfunction(self.call.fn) else None
+        if not inspect.isfunction(fn):
+            return None
+        with suppress(ValueError):  # A variable of the closure is not set yet.
+            seen = inspect.getclosurevars(fn)
+            values = (*seen.nonlocals.values(), *seen.globals.values())
+            return next((each for each in values if hasattr(type(each), "run_as_node")), None)
+        return None
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         """Call the node's function on its own, with no policy and no actor."""

@@ -14,9 +14,7 @@ ErrorFilter = type[BaseException] | Sequence[type[BaseException]] | Callable[[An
 _PASSING_CLIENT_ERRORS = (408, 409, 425, 429)
 
 
-def require(
-    owner: str, name: str, value: Any, least: float, *, whole: bool = False, above: bool = False
-) -> None:
+def require(owner: str, name: str, value: Any, least: float, *, whole: bool = False, above: bool = False) -> None:
     """Raise unless `value` is a number of at least `least` or, with `above`, more than it."""
     is_number = isinstance(value, int if whole else int | float) and not isinstance(value, bool)
     if not (is_number and math.isfinite(value) and (value > least if above else value >= least)):
@@ -41,9 +39,7 @@ def _require_filter(owner: str, name: str, wanted: Any) -> None:
     classes = wanted if isinstance(wanted, list | tuple) else [wanted] if isinstance(wanted, type) else []
     is_valid = all(isinstance(each, type) and issubclass(each, BaseException) for each in classes)
     if not (is_valid and (classes or callable(wanted))):
-        raise GraphConfigError(
-            f"{owner}({name}={wanted!r}) must be exception classes, or a function of the error."
-        )
+        raise GraphConfigError(f"{owner}({name}={wanted!r}) must be exception classes, or a function of the error.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,9 +55,7 @@ class _Backoff:
     def interval(self, failures: int) -> float:
         """The wait after this many failures."""
         try:
-            return min(
-                self.max_interval, self.initial_interval * float(self.backoff_factor) ** (failures - 1)
-            )
+            return min(self.max_interval, self.initial_interval * float(self.backoff_factor) ** (failures - 1))
         except OverflowError:
             return self.max_interval if self.initial_interval else 0.0
 

@@ -147,9 +147,7 @@ class Topology:
         if len(incoming) < len(plain):
             ranks = self._finish_order
             incoming = Counter(target for source, target in plain if ranks[target] < ranks[source])
-        names = (
-            n for n, node in self.nodes.items() if (incoming[n] > 1 if node.defer is None else node.defer)
-        )
+        names = (n for n, node in self.nodes.items() if (incoming[n] > 1 if node.defer is None else node.defer))
         return {name: 1 << position for position, name in enumerate(names)}
 
     @cached_property

@@ -10,9 +10,7 @@ from actorgraph.graph.topology import Topology
 _Successors = Mapping[str, Iterable[str]]
 
 
-def validate(
-    topology: Topology, *, allow_cycles: bool, allow_unreachable: bool, also: Iterable[str] = ()
-) -> None:
+def validate(topology: Topology, *, allow_cycles: bool, allow_unreachable: bool, also: Iterable[str] = ()) -> None:
     """Raise `GraphConfigError` with all faults, and with those in `also`."""
     faults = [*_missing_entry(topology), *_unknown_nodes(topology), *_misplaced_policies(topology), *also]
     if not allow_unreachable:

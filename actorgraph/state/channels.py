@@ -207,7 +207,6 @@ def _is_pure(reducer: Reducer) -> bool:
     if reducer in _PURE or isinstance(reducer, reducers.last_n):
         return True
     return type(reducer) is FunctionType and all(
-        each.opname.startswith(_PURE_OPERATIONS)
-        and not (each.opname == "BINARY_OP" and each.argrepr.endswith("="))
+        each.opname.startswith(_PURE_OPERATIONS) and not (each.opname == "BINARY_OP" and each.argrepr.endswith("="))
         for each in dis.get_instructions(reducer)
     )

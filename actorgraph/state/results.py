@@ -92,9 +92,7 @@ def _as_mapping(update: Any) -> Mapping[str, Any] | None:
         return None
     fields = {key: value for key, value in fields_of(update).items() if key in shape_of(type(update)).hints}
     if is_model(type(update)):  # A None that nobody set would erase what the thread holds.
-        return {
-            key: each for key, each in fields.items() if each is not None or key in update.model_fields_set
-        }
+        return {key: each for key, each in fields.items() if each is not None or key in update.model_fields_set}
     return fields
 
 
@@ -159,9 +157,7 @@ class _Reading:
                 if is_state and not isinstance(update, Mapping):
                     continue
                 hint = nearest(key, self.schema.channels)
-                raise InvalidUpdateError(
-                    f"{_subject(self.node)} {key!r}, which is no key of the state. {hint}"
-                )
+                raise InvalidUpdateError(f"{_subject(self.node)} {key!r}, which is no key of the state. {hint}")
             owned = value if type(update) is LentDict and key != ROOT else copy(value)
             written = self._write(key, owned, is_state or self._was_handed(key, value))
             if written is not NOTHING:

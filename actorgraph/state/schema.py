@@ -63,9 +63,7 @@ class Schema:
         defaults = self.state.defaults if self.state else {}
         self.defaults = {key: make for key, make in defaults.items() if self.channels[key].reduces}
         self._empties = {
-            key: channel.empty
-            for key, channel in self.channels.items()
-            if channel.empty and key not in defaults
+            key: channel.empty for key, channel in self.channels.items() if channel.empty and key not in defaults
         }
         self._output_keys = self._keys_shown(self.output)
         self.input_keys = self._keys_shown(self.input)
@@ -84,14 +82,10 @@ class Schema:
         hints, defaults = (self.state.hints, self.state.defaults) if self.state else ({}, {})
         for key, rule in self.rules.items():
             if self.state and key not in declared and self.strict_channels is not False:
-                raise GraphConfigError(
-                    f"add_reducer names {key!r}, which the state lacks. {nearest(key, declared)}"
-                )
+                raise GraphConfigError(f"add_reducer names {key!r}, which the state lacks. {nearest(key, declared)}")
             declared[key] = checked_channel(key, rule, hints.get(key), key in defaults)
             if declared[key] is None:
-                raise GraphConfigError(
-                    f"{rule!r}, given for {key!r}, is no channel or two-argument function."
-                )
+                raise GraphConfigError(f"{rule!r}, given for {key!r}, is no channel or two-argument function.")
         return {key: channel or _LAST_VALUE for key, channel in declared.items()}
 
     def _keys_of(self, kind: type[Channel]) -> frozenset[str]:
@@ -159,9 +153,7 @@ class Schema:
             try:
                 channel.apply(values, key, writes)
             except Exception as error:
-                error.add_note(
-                    f"While merging what {_writers(key, updates)[0]!r} wrote to {key!r} in step {step}."
-                )
+                error.add_note(f"While merging what {_writers(key, updates)[0]!r} wrote to {key!r} in step {step}.")
                 raise
         return values
 
@@ -233,11 +225,7 @@ def _writers(key: str, updates: Sequence[Writes]) -> list[str]:
 
 def _conflict(key: str, updates: Sequence[Writes], step: int) -> InvalidUpdateError:
     one, other, *_ = _writers(key, updates)
-    who = (
-        f"node {one!r} wrote {key!r} twice"
-        if one == other
-        else f"nodes {one!r} and {other!r} both wrote {key!r}"
-    )
+    who = f"node {one!r} wrote {key!r} twice" if one == other else f"nodes {one!r} and {other!r} both wrote {key!r}"
     return InvalidUpdateError(
         f"{who} in step {step}, and {key!r} holds one value.\n"
         "Give it a reducer, such as Annotated[list, operator.add], or write it from one node."

@@ -67,10 +67,7 @@ class Shape:
 def has_fields(cls: Any) -> bool:
     """Whether `cls` is a TypedDict, dataclass, Struct or pydantic model."""
     return isinstance(cls, type) and (
-        hasattr(cls, "__total__")
-        or dataclasses.is_dataclass(cls)
-        or issubclass(cls, msgspec.Struct)
-        or is_model(cls)
+        hasattr(cls, "__total__") or dataclasses.is_dataclass(cls) or issubclass(cls, msgspec.Struct) or is_model(cls)
     )
 
 

@@ -124,9 +124,7 @@ def _dataclass_splitter(cls: Any) -> Splitter:
             state = state | {slot: getattr(value, slot) for slot in slots if hasattr(value, slot)}
         if names.issuperset(state):
             return [name.claim(), state]
-        others = other_attributes(value, names) | {
-            k: state[k] for k in slots if k in state and k not in names
-        }
+        others = other_attributes(value, names) | {k: state[k] for k in slots if k in state and k not in names}
         return _with_others([name.claim(), {k: item for k, item in state.items() if k in names}], others)
 
     return split

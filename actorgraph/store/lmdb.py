@@ -99,9 +99,7 @@ class LmdbSaver:
 
     def _writable(self) -> Environment:
         if self.readonly:
-            raise StoreError(
-                f"the saver for {self.path} is read-only.\nOpen it without readonly=True to write."
-            )
+            raise StoreError(f"the saver for {self.path} is read-only.\nOpen it without readonly=True to write.")
         return self._readable()
 
 
@@ -146,9 +144,7 @@ def _commit(handle: lmdb.Environment, batches: Sequence[Batch]) -> list[bool]:
     return applied
 
 
-def _delete(
-    cursor: lmdb.Cursor[bytes], ranges: list[tuple[bytes, bytes]], current: dict[bytes, bytes]
-) -> None:
+def _delete(cursor: lmdb.Cursor[bytes], ranges: list[tuple[bytes, bytes]], current: dict[bytes, bytes]) -> None:
     for start, stop in ranges:
         cursor.set_range(start)
         while (key := cursor.key()) and key < stop:

@@ -211,9 +211,7 @@ def _isolates_threads(store: _Driver) -> None:
             _expect("get of two keys that change together", set(others), {first})
             _expect("the count of distinct values in a scan", len({value for _, value in store.scan()}), 1)
             following = b"%d" % (int(first) + 1)
-            applied += store.commit(Batch(puts=[(b"a", following), (b"b", following)], guard=(b"a", first)))[
-                0
-            ]
+            applied += store.commit(Batch(puts=[(b"a", following), (b"b", following)], guard=(b"a", first)))[0]
         return applied
 
     store.commit(Batch(puts=[(b"a", b"0"), (b"b", b"0")]))

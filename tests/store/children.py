@@ -32,9 +32,7 @@ def run_on_store(code, path):
 def child_on_store(code, path):
     """A running child, which is killed when the block ends."""
     command = [sys.executable, "-u", "-c", STORE_PRELUDE + dedent(code), str(path)]
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=ROOT, text=True
-    ) as child:
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=ROOT, text=True) as child:
         try:
             yield child
         finally:

@@ -1,0 +1,120 @@
+"""Each kind of node as one function of the state: plain, with extras, stateful, runnable or subgraph."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from functools import partial
+from inspect import isawaitable
+from typing import Any, NamedTuple
+
+from actorgraph.actors.attempt import Attempt
+from actorgraph.actors.runtime import current_attempt, current_task, extras_for
+from actorgraph.actors.workers import free_depth, kept_loop, pool, wait_on
+from actorgraph.graph.calls import Call
+from actorgraph.graph.parts import Node
+from actorgraph.logs import log
+
+
+class Body(NamedTuple):
+    """One of the two may be None. With both, an async run awaits and a plain run calls."""
+
+    plain: Any
+    awaiting: Any
+
+
+def body_of(node: Node) -> Body:
+    call, fn = node.call, node.call.fn
+    if node.subgraph:
+        mappers = (node.input_mapper, node.output_mapper)
+        return Body(partial(fn.run_as_node, *mappers), partial(fn.arun_as_node, *mappers))
+    if hasattr(fn, "ainvoke"):
+        return Body(fn.invoke, fn.ainvoke)
+    if call.is_stateful:
+        fn = _await_instance if call.is_async else _call_instance
+    body = partial(_with_extras, fn, call.wants) if call.wants else fn
+    return Body(None, body) if call.is_async else Body(body, None)
+
+
+def handler_of(node: Node, call: Call) -> Node:
+    """A node that calls `node`'s error handler, under none of its policies."""
+
+    def handle(state: Any, **extras: Any) -> Any:
+        return call.fn(state, current_task("an error handler").handling, **extras)
+
+    return Node(node.name, Call(handle, call.is_async, wants=call.wants), input_schema=node.input_schema)
+
+
+def _with_extras(fn: Callable[..., Any], wants: tuple[str, ...], state: Any) -> Any:
+    return fn(state, **extras_for(wants))
+
+
+def _call_instance(state: Any, **extras: Any) -> Any:
+    instance: Instance = current_attempt("a stateful node").extras.instance
+    if not instance.is_ready:
+        _complete(instance.build())
+        instance.announce()
+    return instance.value(state, **extras)
+
+
+async def _await_instance(state: Any, **extras: Any) -> Any:
+    instance: Instance = current_attempt("a stateful node").extras.instance
+    if not instance.is_ready:
+        instance.loop = asyncio.get_running_loop()
+        if isawaitable(starting := instance.build()):
+            await starting
+        instance.announce()
+    return await instance.value(state, **extras)
+
+
+def _complete(outcome: Any, loop: asyncio.AbstractEventLoop | None = None) -> None:
+    if isawaitable(outcome):
+        wait_on(loop if loop and loop.is_running() else kept_loop(free_depth(0)), outcome)
+
+
+class Instance:
+    """One life of a stateful node. Its first attempt builds it; it stops once retired and unused."""
+
+    def __init__(self, actor: Any, call: Call) -> None:
+        self._actor, self._factory = actor, call.fn
+        self.value: Any = None
+        self.is_ready = False
+        self.loop: asyncio.AbstractEventLoop | None = None
+        self.stopped = threading.Event()
+        self._users: set[Attempt] = set()
+        self._is_retired = self._is_stopping = False
+
+    def build(self) -> Any:
+        self.value = self._factory()
+        return self.value.on_start() if hasattr(self.value, "on_start") else None
+
+    def announce(self) -> None:
+        self.is_ready = True
+        self._actor.tell(self._actor.instance_ready, self)
+
+    def join(self, attempt: Attempt) -> None:
+        self._users.add(attempt)
+        attempt.extras.instance = self
+
+    def leave(self, attempt: Attempt) -> None:
+        self._users.discard(attempt)
+        attempt.extras.instance = None
+        self._stop_if_unused()
+
+    def retire(self) -> None:
+        self._is_retired = True
+        self._stop_if_unused()
+
+    def _stop_if_unused(self) -> None:
+        if self._is_retired and not self._users and not self._is_stopping:
+            self._is_stopping = True
+            pool.submit(self._stop)
+
+    def _stop(self) -> None:
+        try:
+            if self.is_ready and hasattr(self.value, "on_stop"):
+                _complete(self.value.on_stop(), self.loop)
+        except BaseException:
+            log("error", "on_stop failed", node=self._actor.name, exc_info=True)
+        finally:
+            self.value = None
+            self.stopped.set()

@@ -1,0 +1,138 @@
+"""The guardian of one compiled graph: its current version, its node actors and its live runs."""
+
+import threading
+import time
+import weakref
+from collections import OrderedDict, deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from actorgraph.actors.clock import Clock, system_clock
+from actorgraph.actors.metrics import PLANNED, MetricsActor
+from actorgraph.actors.node import NodeActor
+from actorgraph.actors.watchers import Watcher
+from actorgraph.actors.workers import after_fork
+from actorgraph.graph.parts import Node
+from actorgraph.graph.topology import Topology
+from actorgraph.logs import log
+
+if TYPE_CHECKING:
+    from actorgraph.actors.supervisor import Supervisor
+
+
+class Setting:
+    """What node actors share. They do not hold the guardian, so that a dropped graph goes at once."""
+
+    __slots__ = ("clock", "name", "now")
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.use(system_clock)
+
+    def use(self, clock: Clock) -> None:
+        self.clock, self.now = clock, clock.now
+
+
+class Guardian:
+    """Shared by a graph and its `with_config` copies. Runs no user code; every method is safe on any thread."""
+
+    def __init__(self, name: str, topology: Topology) -> None:
+        self.setting = Setting(name)
+        self.topology = topology
+        self.edits = 0
+        self.watchers: tuple[Watcher, ...] = ()
+        self.is_closed = False
+        self.inbox: deque[Any] = deque()
+        """Submitted tasks that name no thread."""
+        self.plans: OrderedDict[str, Any] = OrderedDict()
+        """By thread, its recent planned nodes, with their actors."""
+        self._stateful: set[NodeActor] = set()
+        self.reset()
+        _guardians.add(self)
+        weakref.finalize(self, _retire, self._stateful).atexit = False
+
+    def reset(self) -> None:
+        self._lock = threading.RLock()
+        self.metrics = MetricsActor()
+        self.runs: dict[Supervisor, None] = {}
+        self.idle = threading.Event()
+        """Set when the last run of a closed graph ends."""
+
+    def actor_of(self, node: Node) -> NodeActor:
+        """A node's actor, started on first use."""
+        if node.actor is None:
+            actor = NodeActor(node, self.setting, self.metrics.tally(self._label(node)))
+            with self._lock:
+                if node.actor is None:
+                    node.actor = actor
+                    if node.call.is_stateful:
+                        self._stateful.add(actor)
+                    if node.origin != "planned" and not self._is_current(node):
+                        self._dismiss(node)  # A run was already on its way to it when it was removed.
+        return node.actor  # type: ignore[no-any-return]
+
+    def _label(self, node: Node) -> str:
+        return PLANNED if node.origin == "planned" else node.name
+
+    def _is_current(self, node: Node) -> bool:
+        current = self.topology.nodes.get(node.name)
+        return current is not None and (current is node or current.actor is node.actor)
+
+    def edit(self, revise: Callable[[Topology], Topology]) -> Topology:
+        """Replace the graph with what `revise` makes of it. If that raises, nothing changes."""
+        with self._lock:
+            old = self.topology
+            new = self.topology = revise(old)
+            self.edits += 1
+            for name, node in old.nodes.items():
+                if node.actor and new.nodes.get(name) is not node and not self._is_current(node):
+                    self._dismiss(node)
+            for name in old.nodes.keys() - new.nodes.keys():
+                self.metrics.nodes.pop(name, None)
+        log("info", "graph edited", graph=self.setting.name, version=new.version)
+        return new
+
+    def _dismiss(self, node: Node) -> None:
+        self._stateful.discard(node.actor)
+        node.actor.tell(node.actor.retire, None)
+        if node.name not in self.topology.nodes:
+            self.metrics.nodes.pop(node.name, None)
+
+    def close(self, timeout: float) -> list["Supervisor"]:
+        """Stop runs at their next barrier, and cancel those that do not reach it in time. Blocks."""
+        deadline = time.monotonic() + timeout
+        self.is_closed = True
+        runs = [run for run in list(self.runs) if not run.parent_task]
+        for run in runs:
+            run.drain()
+        # A little of the time is kept for what is cancelled to let go of its thread.
+        if self.runs and not self.idle.wait(timeout - min(timeout / 10, 0.1)):
+            for run in runs:
+                run.cancel(run.closed_error())
+            self.idle.wait(max(deadline - time.monotonic(), 0))
+        instances = [actor.instance for actor in list(self._stateful)]
+        _retire(self._stateful)
+        for instance in filter(None, instances):
+            instance.stopped.wait(max(deadline - time.monotonic(), 0))
+        return [run for run in runs if run.status not in ("done", "paused")]
+
+
+def _retire(actors: set[NodeActor]) -> None:
+    for actor in list(actors):
+        actor.tell(actor.retire, None)
+
+
+_guardians: weakref.WeakSet[Guardian] = weakref.WeakSet()
+
+
+def _start_afresh() -> None:
+    """The child of a fork has none of the parent's runs, and must not share its instances."""
+    for guardian in list(_guardians):
+        guardian.reset()
+        guardian._stateful.clear()
+        guardian.plans.clear()
+        for node in guardian.topology.nodes.values():
+            node.actor = None
+
+
+after_fork.append(_start_afresh)

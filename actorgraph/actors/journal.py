@@ -1,0 +1,231 @@
+"""One run's writes to its line: what is recorded, and when the run must wait for it."""
+
+import threading
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future
+from functools import partial
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+from actorgraph.actors.attempt import Task
+from actorgraph.actors.checkpoint import CheckpointActor
+from actorgraph.actors.owners import Claim
+from actorgraph.engine.barrier import Finished, Frame
+from actorgraph.graph.topology import Topology
+from actorgraph.state.channels import Values
+from actorgraph.store.checkpointer import Batch
+from actorgraph.store.line import Line
+from actorgraph.store.reading import Position
+from actorgraph.store.records import Address, Checkpoint, Given, Status, digest
+from actorgraph.store.tasks import Memory, pack_memory
+
+if TYPE_CHECKING:
+    from actorgraph.actors.supervisor import Supervisor
+
+MAX_LAG = 8
+"""How many commits `durability="async"` may run ahead of the disk."""
+
+_outlines: WeakKeyDictionary[Topology, tuple[bytes, dict[str, Any], dict[str, Any]]] = WeakKeyDictionary()
+
+
+class Journal:
+    """Used in its run's turn, but for `secure`, which workers call: hence the lock."""
+
+    def __init__(self, run: "Supervisor", store: CheckpointActor, address: Address) -> None:
+        self._run, self.store, self.address = run, store, address
+        self._lock = threading.RLock()
+        self._is_deferred = run.request.durability == "exit"
+        self.lag = MAX_LAG if run.request.durability == "async" else 0
+        self.claim: Claim | None = run.request.claim
+        self.line: Line = None  # type: ignore[assignment]
+        self.parent = 0
+        """The checkpoint that the next one follows."""
+        self.notes: dict[str, Any] = {}
+        self.orphans: Values = {}
+        self.parents: dict[str, int] = {}
+        self.origin: tuple[str, Position] | None = None
+        self.rewind: int | None = None
+        """The old checkpoint that this timeline left from, for subgraphs that keep their own history."""
+        self.input: Frame | None = None
+        """The checkpoint before an input, which is kept only once the input has proved valid."""
+        self.is_touched = False
+        """Whether the run has changed the thread at all."""
+        self.in_flight = 0
+        self.error: BaseException | None = None
+        self._unwritten: tuple[Frame, Sequence[str], Any] | None = None
+        self._unsaved: dict[int, Memory] = {}
+        self._stored_up_to = 0
+        self._topology: Topology | None = None
+
+    def attach(self, line: Line) -> None:
+        self.line, self._stored_up_to = line, line.head.seq
+        request, run = self._run.request, self._run
+        names = [name for name in request.config.get("configurable", ()) if name not in _IDS]
+        if not request.revision and not self.address.ns:
+            has_context, has_planner = request.context is not None, request.planner is not None
+            gates = list(request.interrupt_before), list(request.interrupt_after)
+            line.head.given = Given(request.recursion_limit, names, has_context, has_planner, run.name, *gates)
+
+    @property
+    def seq(self) -> int:
+        """The number that the run's current frame has, or will have once it is written."""
+        return self.line.head.seq + (self._unwritten is not None)
+
+    def note(self, **notes: Any) -> None:
+        """Keep things beside the state, from the next checkpoint on. None removes one."""
+        if any(self.notes.get(name) != value for name, value in notes.items()):
+            self.notes = {name: value for name, value in (self.notes | notes).items() if value is not None}
+
+    def remember(self, index: int, memory: Memory) -> None:
+        """Record a task of the open step. Raises if one of its values cannot be stored."""
+        with self._lock:
+            self.is_touched, memory.version = True, self._run.options.version
+            if self._is_deferred:
+                self._unsaved[index] = memory
+            else:
+                self._put(index, memory)
+
+    def _put(self, index: int, memory: Memory) -> None:
+        tip: Any = self.line.tip
+        record = pack_memory(memory, tip.values, self._run.topology.schema.untracked)
+        self.line.put(self.address.task(tip.record.seq, index), record)
+
+    def record(self, frame: Frame, done: Sequence[Finished], source: Any, status: Status) -> None:
+        """Add a checkpoint, and commit it unless the run's durability defers that."""
+        with self._lock:
+            ran = list(dict.fromkeys([task.name for task in done]))
+            if self._is_deferred:
+                self.input, self._unwritten, self._unsaved = None, (frame, ran, source), {}
+            else:
+                self._append_with_input(frame, ran, source)
+            self.line.head.questions = []
+            self.mark(status)
+
+    def _append_with_input(self, frame: Frame, ran: Sequence[str], source: Any) -> None:
+        if not self.input:
+            self._append(frame, ran, source)
+            return
+        seq, tip, parent = self.line.head.seq, self.line.tip, self.parent
+        try:
+            self.keep_input()
+            self._append(frame, ran, source)
+        except BaseException:
+            self.line.discard(seq, tip)
+            self.parent, self._topology = parent, None
+            raise
+
+    def keep_input(self) -> None:
+        frame, self.input = self.input, None
+        if frame:
+            self._append(frame, (), "input")
+
+    def _append(self, frame: Frame, ran: Sequence[str], source: Any) -> None:
+        topology = self._run.topology
+        if topology is not self._topology:
+            self._note_structure(topology)
+        values, untracked = frame.values, topology.schema.untracked
+        if untracked or self.orphans:
+            values = {key: value for key, value in (self.orphans | values).items() if key not in untracked}
+        record = Checkpoint(0, 0, self.parent, frame.step, source, 0.0, None, [], ran, frame.held)  # type: ignore[arg-type]
+        record.parents = self.parents
+        if frame.arrivals:
+            record.arrivals = [([*j.sources], j.target, sorted(seen)) for j, seen in frame.arrivals.items()]
+        origin: Values = {}
+        if self.origin:
+            record.origin, origin = (self.origin[0], self.origin[1].record.seq), self.origin[1].values
+        self.line.append(record, values, self.notes, frame.next, origin, untracked)
+        self.parent = record.seq
+
+    def _note_structure(self, topology: Topology) -> None:
+        if topology not in _outlines:
+            first, now = topology.first_outline or topology.outline, topology.outline
+            edits = {name: now.get(name) for name in (*first, *now) if first.get(name) != now.get(name)}
+            _outlines[topology] = (b"g" + digest(repr(first), 16), first, edits)
+        key, first, edits = _outlines[topology]
+        if key not in self.store.outlines:
+            self.line.put(key, first)
+        self.note(graph=key, edits=edits or None, version=self._run.options.version)
+        self._topology = topology
+
+    def mark(self, status: Status, *, at_once: bool = False) -> None:
+        """Set the thread's status, and commit all that has gathered unless that is deferred."""
+        self.is_touched, self.line.head.status, self.line.head.error = True, status, ""
+        if at_once or not self._is_deferred or status != "running":
+            self._commit(with_head=True)
+
+    def flush(self) -> None:
+        """Commit the task records that have gathered, without waiting."""
+        if self.line and self.line.has_changes:
+            self._commit(with_head=False)
+
+    def _commit(self, *, with_head: bool) -> None:
+        with self._lock:
+            batch = self._take(with_head)
+            self.in_flight += 1
+            self.store.commit(batch, partial(self._reply, self.line.head.seq))
+
+    def _take(self, with_head: bool) -> Batch:
+        if self._is_deferred:
+            unwritten, self._unwritten = self._unwritten, None
+            if unwritten:
+                self._append(*unwritten)
+            while self._unsaved:
+                self._put(*self._unsaved.popitem())
+        if with_head and (policy := self._run.options.retention) and ":" not in self.address.ns:
+            self.line.prune(policy, self.store.reader, self._stored_up_to)
+        return self.line.take(with_head=with_head)
+
+    def _reply(self, seq: int, error: BaseException | None) -> None:
+        self._acknowledge(seq, error)
+        self._run.tell(self._committed, None)
+
+    def _acknowledge(self, seq: int, error: BaseException | None) -> None:
+        self.error = self.error or error
+        if not self.error:
+            self._stored_up_to = seq
+            if "graph" in self.notes and self._topology:
+                self.store.outlines.add(_outlines[self._topology][0])
+
+    def _committed(self, _: None) -> None:
+        self.in_flight -= 1
+
+    def secure(self, task: Task | None = None) -> None:
+        """Block until the open step, with `task`'s memory, is on disk, whatever the durability."""
+        done: Future[BaseException | None] = Future()
+        with self._lock:
+            if task and not (task.is_open and self._run.status == "running"):
+                return  # The step is over, and its number may now be another's.
+            if task:
+                self.remember(task.index, task.remembered())
+            self.store.commit(self._take(True), done.set_result)
+        if error := done.result():
+            self.error = self.error or error
+            raise self.error
+
+    @property
+    def is_secure(self) -> bool:
+        return not (self._is_deferred or self.lag)
+
+    def end(self, status: Status, questions: Iterable[str], error: str) -> None:
+        """Commit the status that a run stopped with in mid-step."""
+        with self._lock:
+            head = self.line.head
+            head.status, head.questions, head.error = status, list(questions), error
+            self._commit(with_head=True)
+
+    def release(self) -> None:
+        """Give the thread up, once all that was sent has been committed or refused."""
+        if self.in_flight:
+            self.store.tell(self.store.after_commit, self._release)
+        else:
+            self._release()
+
+    def _release(self) -> None:
+        line = self.line
+        if line and line.tip and not self.error and not line.has_changes and ":" not in self.address.ns:
+            self.store.tips.keep(self.address.head, line.entry, line.tip)
+        if self.claim:
+            self.store.owners.tell(self.store.owners.release, self.claim)
+
+
+_IDS = ("thread_id", "checkpoint_id", "checkpoint_ns", "checkpoint_map")

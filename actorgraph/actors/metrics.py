@@ -1,0 +1,40 @@
+"""The metrics actor: it folds what runs report, in batches, and exports it."""
+
+from collections import Counter, deque
+
+from actorgraph.actors.mailbox import ThreadDrained
+from actorgraph.actors.tallies import Histogram, NodeTally
+
+BATCH = 4096
+PLANNED = "(planned)"
+"""The one label of all planned nodes, whose names have no bound."""
+
+
+class MetricsActor(ThreadDrained):
+    """Runs append to `barriers` and `endings` without waking it, and call `nudge` when either is long."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.barriers: deque[float] = deque()
+        self.endings: deque[tuple[str, float]] = deque()
+        self.barrier_seconds = Histogram()
+        """One observation for each superstep."""
+        self.run_seconds = Histogram()
+        self.runs: Counter[str] = Counter()
+        """By outcome."""
+        self.nodes: dict[str, NodeTally] = {}
+
+    def tally(self, node: str) -> NodeTally:
+        return self.nodes.get(node) or self.nodes.setdefault(node, NodeTally())
+
+    def nudge(self) -> None:
+        if not self.letters:
+            self.tell(self.fold, None)
+
+    def fold(self, _: None = None) -> None:
+        for _each in range(len(self.barriers)):
+            self.barrier_seconds.observe(self.barriers.popleft())
+        for _each in range(len(self.endings)):
+            outcome, seconds = self.endings.popleft()
+            self.runs[outcome] += 1
+            self.run_seconds.observe(seconds)

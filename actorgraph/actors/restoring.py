@@ -1,0 +1,133 @@
+"""Fits a stored checkpoint to today's code: migrations, then the frame and what its tasks remember."""
+
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from actorgraph.actors.request import Migration, Options
+from actorgraph.commands import START, Send
+from actorgraph.engine.barrier import Done, Frame, Target, name_of_target
+from actorgraph.errors import IncompatibleThreadError, nearest
+from actorgraph.graph.parts import Join
+from actorgraph.graph.topology import Topology
+from actorgraph.state.channels import Values
+from actorgraph.state.copies import copy
+from actorgraph.state.schema import Schema
+from actorgraph.store.reading import Position, StoreReader
+from actorgraph.store.records import AMENDMENT, Address
+from actorgraph.store.tasks import Memory
+
+
+class Restored(Struct):
+    position: Position
+    values: Values
+    next: tuple[Target, ...]
+    held: tuple[str, ...]
+    ran: tuple[str, ...]
+    arrivals: dict[Join, set[str]]
+    memories: dict[int, Memory]
+    orphans: Values = {}
+    """Stored keys that the schema lacks. Nodes do not see them, and they are stored on."""
+
+    def finished(self) -> list[Done]:
+        """The tasks of the open step that have their results."""
+        results = ((target, self.memories.get(index)) for index, target in enumerate(self.next))
+        return [Done(name_of_target(target), kept.result) for target, kept in results if kept and kept.result]
+
+    def amend(self, schema: Schema) -> None:
+        """Apply what `Command` inputs have added to the open step."""
+        if (amendment := self.memories.get(AMENDMENT)) and amendment.result:
+            for update in amendment.result.writes:
+                self.values = schema.reduce(self.values, [(START, update)], self.step, expire=False)
+            self.next += amendment.result.goto
+
+    @property
+    def step(self) -> int:
+        return self.position.record.step
+
+    def frame(self, topology: Topology, thread_id: str) -> Frame:
+        """Raises unless `topology` can go on from here."""
+        for name in (*map(name_of_target, self.next), *self.held):
+            if name not in topology.nodes and name != START:
+                raise IncompatibleThreadError(
+                    f"thread {thread_id!r} is to run {name!r} next, and the graph has no such node. "
+                    f"{nearest(name, topology.nodes)}\nInject it again, or compile with a higher version "
+                    "and a Migration(rename_nodes=...)."
+                )
+        try:
+            is_input = self.position.record.source == "input"
+            view = self.values if is_input else topology.schema.view(self.values)
+        except Exception as error:
+            raise IncompatibleThreadError(
+                f"the stored state of thread {thread_id!r} does not fit the schema: {error}\n"
+                "Compile with a higher version, and a migration that mends it."
+            ) from error
+        arrivals = {join: names for join, names in self.arrivals.items() if join in topology.joins}
+        return Frame(self.values, view, self.next, self.step, self.held, arrivals)
+
+
+def restore(reader: StoreReader, address: Address, position: Position, schema: Schema, options: Options) -> Restored:
+    """Reads the store. Raises if the checkpoint's version cannot be brought to this one."""
+    record = position.record
+    arrivals = {Join(tuple(sources), target): set(seen) for sources, target, seen in record.arrivals}
+    memories = reader.memories(address, position)
+    next = reader.next_of(position)
+    restored = Restored(position, position.values, next, (*record.held,), (*record.ran,), arrivals, memories)
+    stored = position.notes.get("version", 1)
+    if stored > options.version:
+        raise IncompatibleThreadError(
+            f"thread {address.thread_id!r} was stored by version {stored} of the graph, and this is version "
+            f"{options.version}.\nRun the newer code."
+        )
+    for version in range(stored, options.version):
+        if version not in options.migrations:
+            raise IncompatibleThreadError(
+                f"thread {address.thread_id!r} was stored by version {version} of the graph, and nothing takes it "
+                f"to version {version + 1}.\nCompile with migrations={{{version}: Migration(...)}}."
+            )
+        _migrate(restored, options.migrations[version], version, schema)
+    if schema.is_strict and not restored.values.keys() <= schema.channels.keys():
+        restored.orphans = {key: value for key, value in restored.values.items() if not schema.knows(key)}
+        restored.values = {key: value for key, value in restored.values.items() if schema.knows(key)}
+    return restored
+
+
+def _migrate(restored: Restored, migration: Migration, version: int, schema: Schema) -> None:
+    def node(name: str) -> str:
+        return migration.rename_nodes.get(name, name)
+
+    def target(each: Target) -> Target:
+        if isinstance(each, str):
+            return node(each)
+        return Send(node(each.node), keys(each.arg) if each.node == START else each.arg)
+
+    def keys(values: Values) -> Values:
+        return {migration.rename_keys.get(key, key): value for key, value in values.items()}
+
+    values = keys(restored.values)
+    for _, memory in sorted(restored.memories.items(), key=lambda entry: (entry[0] != AMENDMENT, entry[0])):
+        if (result := memory.result) and memory.version <= version:
+            writes = tuple(map(keys, result.writes))
+            if migration.state:  # It takes whole states, so writes that are waiting go in first.
+                for update in writes:
+                    values = schema.reduce(values, [(START, update)], restored.step, expire=False)
+                writes = ()
+            memory.result = replace(result, writes=writes, goto=tuple(map(target, result.goto)))
+    restored.values = _converted(migration.state, values, version) if migration.state else values
+    restored.next = tuple(map(target, restored.next))
+    restored.held, restored.ran = tuple(map(node, restored.held)), tuple(map(node, restored.ran))
+    restored.arrivals = {
+        Join(tuple(sorted(map(node, join.sources))), node(join.target)): set(map(node, seen))
+        for join, seen in restored.arrivals.items()
+    }
+
+
+def _converted(convert: Any, values: Values, version: int) -> Values:
+    try:
+        converted = convert(copy(values))
+    except Exception as error:
+        raise IncompatibleThreadError(f"the migration from version {version} raised {error!r}.") from error
+    if not isinstance(converted, dict):
+        raise IncompatibleThreadError(f"the migration from version {version} must return the state as a dict.")
+    return copy(converted)  # type: ignore[no-any-return]

@@ -1,0 +1,185 @@
+"""What running code can ask of the run around it: `Runtime`, `interrupt`, the config and the writer."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from inspect import isawaitable, iscoroutinefunction
+from typing import Any, Generic, TypeVar
+
+from actorgraph.actors.attempt import CURRENT, Attempt, Task
+from actorgraph.actors.workers import off_loop
+from actorgraph.commands import GraphInterrupt, Interrupt
+from actorgraph.errors import ActorGraphError, RunCancelledError
+from actorgraph.state.copies import copy
+from actorgraph.store.records import digest
+
+RunnableConfig = dict[str, Any]
+StreamWriter = Callable[[Any], None]
+CALLER = "__actorgraph_attempt"
+"""The `configurable` key by which a node's config, passed on from any thread, makes a subgraph call."""
+
+_Context = TypeVar("_Context")
+_T = TypeVar("_T")
+
+
+def current_attempt(who: str) -> Attempt:
+    if (attempt := CURRENT.get()) is None:
+        raise ActorGraphError(
+            f"{who} works only inside a running node.\n"
+            "From a thread that the node starts, run it with contextvars.copy_context().run."
+        )
+    return attempt
+
+
+def current_task(who: str) -> Task:
+    return _task_of(current_attempt(who))
+
+
+def _task_of(attempt: Attempt) -> Task:
+    if (task := attempt.task) is None:
+        raise RunCancelledError("this attempt is over: it returned, timed out or was cancelled.")
+    return task
+
+
+class Runtime(Generic[_Context]):
+    """A node's view of its run. It is valid until the attempt ends."""
+
+    __slots__ = ("_attempt", "attempt", "context", "node", "remaining_steps", "step", "store", "thread_id")
+
+    def __init__(self, attempt: Attempt) -> None:
+        task = _task_of(attempt)
+        run = task.run
+        self._attempt = attempt
+        self.context: _Context = run.request.context
+        self.store: Any = run.store
+        self.node: str = task.name
+        self.step: int = task.frame.step + 1
+        self.remaining_steps: int = run.request.recursion_limit - run.steps - 1
+        """How many supersteps the call may still run after this one."""
+        self.attempt: int = task.attempts
+        self.thread_id: str | None = run.request.thread_id
+
+    @property
+    def task_id(self) -> str:
+        """The same over retries, resumes and restarts, so it serves as an idempotency key."""
+        return _task_of(self._attempt).id
+
+    def heartbeat(self) -> None:
+        """Say that the node is alive, which restarts its idle timeout."""
+        if task := self._attempt.task:
+            self._attempt.extras.heartbeat = task.run.now()
+
+    def stream_writer(self, chunk: Any) -> None:
+        """Send a chunk to `stream_mode="custom"`. What a given-up attempt writes is dropped."""
+        if task := self._attempt.task:
+            self.heartbeat()
+            if task.run.reporter:
+                task.run.reporter.write(self._attempt, "custom", chunk)
+
+    def once(self, key: str, fn: Callable[[], _T]) -> _T:
+        """Call `fn` and record its result; on a retry, resume or restart of this task, return the record.
+
+        Await it if `fn` is async. A crash between `fn`'s effect and the record still repeats the effect.
+        """
+        task = _task_of(self._attempt)
+        if key in (recorded := task.remembered().once):
+            value, was_awaited = copy(recorded[key])
+            return _ready(value) if was_awaited or iscoroutinefunction(fn) else value  # type: ignore[return-value]
+        value = fn()
+        if isawaitable(value):
+            return _record_later(task, key, value)  # type: ignore[return-value]
+        _record(task, key, value, False)
+        return value  # type: ignore[no-any-return]
+
+
+async def _ready(value: _T) -> _T:
+    return value
+
+
+async def _record_later(task: Task, key: str, awaitable: Awaitable[_T]) -> _T:
+    value = await awaitable
+    await asyncio.shield(off_loop(lambda: _record(task, key, value, True)))
+    return value
+
+
+def _record(task: Task, key: str, value: Any, was_awaited: bool) -> None:
+    memory = task.remembered()
+    memory.once = {**memory.once, key: (copy(value), was_awaited)}
+    if journal := task.run.journal:
+        journal.secure(task)
+
+
+def get_runtime(context_schema: type[_Context] | None = None) -> Runtime[_Context]:
+    return Runtime(current_attempt("get_runtime()"))
+
+
+def get_stream_writer() -> StreamWriter:
+    return Runtime[Any](current_attempt("get_stream_writer()")).stream_writer
+
+
+def get_store() -> Any:
+    return current_task("get_store()").run.store
+
+
+def get_config() -> RunnableConfig:
+    """The run's config, with the step and node in its metadata."""
+    attempt = current_attempt("get_config()")
+    task = _task_of(attempt)
+    config = task.run.request.config
+    configurable = {**config.get("configurable", {}), "checkpoint_ns": task.run.namespace_of(task)}
+    configurable |= {"checkpoint_id": None, CALLER: attempt}
+    configurable.pop("checkpoint_map", None)
+    limit = task.run.request.recursion_limit
+    return {**config, "recursion_limit": limit, "configurable": configurable, "metadata": metadata_of(task)}
+
+
+def metadata_of(task: Task) -> dict[str, Any]:
+    """What `config["metadata"]` and the `messages` stream say about a task, under the names that tools expect."""
+    request = task.run.request
+    return {
+        **request.config.get("metadata", {}),
+        **({} if request.thread_id is None else {"thread_id": request.thread_id}),
+        "langgraph_step": task.frame.step + 1,
+        "langgraph_node": task.name,
+        "langgraph_checkpoint_ns": task.run.namespace_of(task),
+        "attempt": task.attempts,
+    }
+
+
+def extras_for(wants: tuple[str, ...]) -> dict[str, Any]:
+    return {name: _EXTRAS[name]() for name in wants}
+
+
+_EXTRAS: dict[str, Callable[[], Any]] = {
+    "config": get_config,
+    "runtime": get_runtime,
+    "writer": get_stream_writer,
+    "store": get_store,
+}
+
+
+def interrupt(value: Any, key: str | None = None) -> Any:
+    """Pause the run with a question, and return the answer once `Command(resume=...)` gives one.
+
+    The node then runs again from its start. Answers are matched by `key`, or else by the order of the calls.
+    """
+    attempt = current_attempt("interrupt()")
+    task, extras = _task_of(attempt), attempt.extras
+    if attempt.actor is None:
+        raise ActorGraphError("a router cannot pause.\nCall interrupt() in a node, and route on what it writes.")
+    extras.questions += key is None
+    question = question_id(task.id, extras.questions if key is None else key)
+    if question in (answers := answers_for(task)):
+        return copy(answers[question])
+    extras.pause = extras.pause or GraphInterrupt([Interrupt(copy(value), question)])
+    raise extras.pause
+
+
+def question_id(task_id: str, key: int | str) -> str:
+    return digest(f"{task_id}/{key!r}", 16).hex()
+
+
+def answers_for(task: Task) -> dict[str, Any]:
+    """Answers are kept by the outermost task, for all of its subgraphs."""
+    while task.run.parent_task:
+        task = task.run.parent_task
+    return task.memory.answers if task.memory else {}

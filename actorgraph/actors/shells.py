@@ -1,0 +1,163 @@
+"""The two ways to drive a run: by blocking a thread, and by awaiting. Neither knows what a run does.
+
+A run's life yields `WAIT` (for a letter), `FLUSH` (chunks for the reader) or something to await.
+"""
+
+import _thread
+import asyncio
+import threading
+from collections.abc import AsyncGenerator, Callable, Generator
+from functools import partial
+from typing import Any
+
+from actorgraph.actors.outlet import Outlet
+from actorgraph.actors.superstep import Signals
+from actorgraph.actors.supervisor import FLUSH, WAIT, Supervisor
+from actorgraph.actors.workers import call_on, free_depth, release, resolve, wait_on
+
+ENDED = object()
+
+
+def begin(run: Supervisor, *, is_async: bool, is_read: Callable[[], object] = lambda: True) -> Signals:
+    run.is_async = is_async
+    if is_async:
+        run.caller_loop = asyncio.get_running_loop()
+    else:
+        run.depth = free_depth(run.depth)
+    if run.journal:
+        run.driver = (asyncio.current_task() if is_async else None, threading.get_ident(), is_read)
+    return run.life()
+
+
+def block(run: Supervisor, life: Signals) -> object:
+    """Drive the run until it has chunks for its reader, or has ended."""
+    advance: Callable[[Any], Any] = life.send
+    value: Any = None
+    while True:
+        try:
+            signal = advance(value)
+        except StopIteration:
+            return ENDED
+        if signal is FLUSH:
+            return signal
+        try:
+            advance, value = life.send, _sleep(run) if signal is WAIT else wait_on(run.loop(), signal)
+        except BaseException as error:
+            advance, value = life.throw, error
+
+
+def _sleep(run: Supervisor) -> None:
+    bell = _thread.allocate_lock()
+    bell.acquire()
+    try:
+        run.wake = partial(release, bell)
+        if not run.has_work:
+            bell.acquire()
+    finally:
+        run.wake = None
+
+
+async def wait(run: Supervisor, life: Signals) -> object:
+    """`block`, for an event loop."""
+    advance: Callable[[Any], Any] = life.send
+    value: Any = None
+    while True:
+        try:
+            signal = advance(value)
+        except StopIteration:
+            return ENDED
+        if signal is FLUSH:
+            return signal
+        try:
+            if signal is WAIT:
+                signal = run.caller_loop.create_future()
+                run.wake = _Once(run.caller_loop, signal)
+                if run.has_work:
+                    signal.set_result(None)
+            advance, value = life.send, await signal
+        except BaseException as error:
+            advance, value = life.throw, error
+        finally:
+            run.wake = None
+
+
+class _Once:
+    """Resolves a future from any thread, and is cheap to call again."""
+
+    __slots__ = ("_is_rung", "_loop", "_waiter")
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, waiter: asyncio.Future[None]) -> None:
+        self._loop, self._waiter, self._is_rung = loop, waiter, False
+
+    def __call__(self) -> None:
+        if not self._is_rung:
+            call_on(self._loop, partial(resolve, self._waiter))
+            self._is_rung = True
+
+
+def finish(run: Supervisor) -> Supervisor:
+    """Run to the end on this thread, and raise what the run failed with."""
+    life = begin(run, is_async=False)
+    try:
+        block(run, life)
+    finally:
+        life.close()
+    return _checked(run)
+
+
+async def afinish(run: Supervisor) -> Supervisor:
+    life = begin(run, is_async=True)
+    try:
+        await wait(run, life)
+    finally:
+        life.close()
+    return _checked(run)
+
+
+def _checked(run: Supervisor) -> Supervisor:
+    if run.error:
+        raise run.error
+    return run
+
+
+def chunks_of(
+    make_run: Callable[[], Supervisor], is_read: Callable[[], object], then: Callable[[Supervisor], None]
+) -> Generator[Any, None, None]:
+    run = make_run()
+    life, outlet = begin(run, is_async=False, is_read=is_read), _outlet_of(run)
+    try:
+        signal = None
+        while signal is not ENDED:
+            signal = block(run, life)
+            while outlet.chunks and (run.error is None or _is_reportable(run)):
+                yield outlet.take()
+    finally:
+        life.close()
+        outlet.close()
+    then(_checked(run))
+
+
+async def achunks_of(
+    make_run: Callable[[], Supervisor], is_read: Callable[[], object], then: Callable[[Supervisor], None]
+) -> AsyncGenerator[Any, None]:
+    run = make_run()
+    life, outlet = begin(run, is_async=True, is_read=is_read), _outlet_of(run)
+    try:
+        signal = None
+        while signal is not ENDED:
+            signal = await wait(run, life)
+            while outlet.chunks and (run.error is None or _is_reportable(run)):
+                yield outlet.take()
+    finally:
+        life.close()
+        outlet.close()
+    then(_checked(run))
+
+
+def _outlet_of(run: Supervisor) -> Outlet:
+    return run.reporter.outlet  # type: ignore[union-attr]
+
+
+def _is_reportable(run: Supervisor) -> bool:
+    """Ctrl-C and cancellation go up at once; other errors follow the chunks that came before them."""
+    return isinstance(run.error, Exception)

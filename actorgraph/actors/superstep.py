@@ -1,0 +1,240 @@
+"""The half of the supervisor that sees one superstep's tasks through: dispatch, outcomes and recovery."""
+
+from collections.abc import Callable, Generator
+from contextvars import Context
+from typing import TYPE_CHECKING, Any
+
+from actorgraph.actors.attempt import Attempt, Task
+from actorgraph.actors.bodies import handler_of
+from actorgraph.actors.cache import cache_key, cache_of
+from actorgraph.actors.mailbox import Actor
+from actorgraph.actors.node import NodeActor
+from actorgraph.actors.tallies import NodeTally, describe
+from actorgraph.commands import GraphInterrupt
+from actorgraph.engine.admission import CircuitMoved, Retry
+from actorgraph.errors import NodeError, RunCancelledError, SerializationError
+from actorgraph.events import CircuitClose, CircuitOpen, Event, NodeEnd, NodeFallback, NodeRetry
+from actorgraph.graph.calls import inspect_call
+from actorgraph.logs import log
+from actorgraph.state.results import NOTHING, Result
+
+if TYPE_CHECKING:
+    from actorgraph.actors.guardian import Guardian
+    from actorgraph.actors.journal import Journal
+    from actorgraph.actors.lanes import Suspended
+    from actorgraph.actors.reporter import Reporter
+    from actorgraph.actors.request import Options, Request
+    from actorgraph.actors.watchers import Watcher
+    from actorgraph.engine.barrier import Frame
+    from actorgraph.graph.topology import Topology
+    from actorgraph.store.tasks import Memory
+
+Signals = Generator[Any, Any, None]
+"""A piece of a run's life. What it yields is for the shell: see `shells`."""
+
+
+class StepRunner(Actor):
+    """Everything here runs in the run's turn, on its caller's thread or asyncio task."""
+
+    guardian: "Guardian"
+    options: "Options"
+    request: "Request"
+    topology: "Topology"
+    frame: "Frame"
+    name: str
+    id: str
+    context: Context
+    now: Callable[[], float]
+    is_async: bool
+    journal: "Journal | None"
+    reporter: "Reporter | None"
+    watchers: "tuple[Watcher, ...]"
+    memories: "dict[int, Memory] | None"
+    """What the store remembers of the tasks of the step that the run continues in."""
+    owner: Any
+    may_inline: bool
+    tasks: list[Task]
+    pending: int
+    """Tasks that have been sent to their nodes and have no outcome yet."""
+    unsent: list[Task] | None
+    """Tasks that `max_concurrency` holds back, last first."""
+    failed: Task | None
+    stopped: int
+    """How many of the step's tasks have ended without a result."""
+    suspended: "Suspended | None"
+    """An inline attempt that the shell is to await."""
+    callers: Callable[[], Any]
+
+    def plan_tasks(self) -> list[Task]:
+        frame, nodes, owner = self.frame, self.topology.nodes, self.owner
+        tasks = self.tasks = []
+        for target in frame.next:
+            name, arg = (target, NOTHING) if type(target) is str else (target.node, target.arg)  # type: ignore[union-attr]
+            tasks.append(Task(owner, False, (), 0, 0, 0.0, self, nodes[name], name, len(tasks), frame, arg))  # type: ignore[arg-type]
+        return tasks
+
+    def dispatch(self, tasks: list[Task]) -> None:
+        if self.memories:
+            tasks = [task for task in tasks if not self._recall(task, self.memories.get(task.index))]
+            self.memories = None
+        limit = self.request.max_concurrency
+        if len(tasks) == 1:
+            self._submit(tasks[0], self.may_inline)
+        elif limit and limit < len(tasks):
+            self.unsent = tasks[::-1]
+            self._top_up()
+        else:
+            for task in tasks:
+                self._submit(task, False)
+
+    def _top_up(self) -> None:
+        while self.unsent and self.pending < self.request.max_concurrency:  # type: ignore[operator]
+            self._submit(self.unsent.pop(), False)
+
+    def _recall(self, task: Task, memory: "Memory | None") -> bool:
+        """Give a task its memory, and say whether that has finished it."""
+        task.memory = memory
+        if memory and memory.result:
+            task.result, task.is_open = memory.result, False
+            if self.reporter and "updates" in self.reporter.modes:
+                self.reporter.task_ended(task, is_cached=True)
+        elif memory:
+            task.attempts = memory.attempts
+        return not task.is_open
+
+    def _submit(self, task: Task, may_inline: bool) -> None:
+        node = task.node
+        actor = node.actor or self.guardian.actor_of(node)
+        self.pending += 1
+        if actor.policy.cache_policy and self._from_cache(task):
+            return
+        plain, awaiting = actor.body
+        if plain is None or (awaiting and self.is_async):
+            task.is_async, task.is_inline = True, may_inline and self.is_async
+        elif may_inline and not (self.is_async or actor.has_timeout or self.request.deadline):
+            task.is_inline = True
+        else:
+            task.needs_thread = True
+        if self.request.caller:
+            task.callers = tuple(each for each in self.callers() if each.node.actor is actor)
+        actor.tell(actor.submit, task)
+
+    def _from_cache(self, task: Task) -> bool:
+        task.cache_key = cache_key(task)
+        if (result := cache_of(task).get(task.cache_key, self.now())) is None:
+            return False
+        task.node.actor.tally.cached += 1
+        task.result, task.cache_key, task.is_settled = result, NOTHING, True
+        self.tell(self.settled, task)
+        return True
+
+    # Letters from node actors.
+
+    def perform(self, attempt: Attempt) -> None:
+        if (task := attempt.task) and task.is_async:
+            self.suspended = attempt.begin()
+        else:
+            attempt.run()
+
+    def settled(self, task: Task) -> None:
+        if not (task.is_open and task.is_settled):
+            return  # A node actor that restarts may say it twice.
+        self.pending -= 1
+        if task.error is not None and self._recovers(task, task.error):
+            return
+        task.is_open = False
+        if task.cache_key or task.handling or self.journal:
+            self._keep(task)
+        if task.error is not None:
+            self._stopped(task)
+        elif self.watchers:
+            self.emit(NodeEnd(task.frame.step + 1, task.name, task.id, task.result))
+        if self.reporter and not isinstance(task.error, RunCancelledError):
+            self.reporter.task_ended(task, is_cached=task.cache_key is NOTHING)
+        if self.unsent:
+            self._top_up()
+
+    def _recovers(self, task: Task, error: BaseException) -> bool:
+        """Turn to the handler, or else the fallback. Returns whether the task is running again."""
+        policy = task.node.policy
+        if not task.is_wanted or not isinstance(error, Exception):
+            return False
+        if not (policy.error_handler or policy.fallback):
+            return False
+        actor, task.cache_key = task.node.actor, None
+        log("warning", "task failed", error=describe(error), **self.log_fields(task))
+        if policy.error_handler:
+            if actor.handler is None:
+                call = inspect_call(policy.error_handler, f"the error_handler of {task.name!r}", 2)
+                actor.handler = handler_of(task.node, call)
+                actor.handler.actor = NodeActor(actor.handler, actor.setting, NodeTally())
+            task.handling, task.node = NodeError(task.name, error, task.attempts), actor.handler
+            task.error, task.is_settled, task.attempts, task.epoch, task.due = None, False, 0, 0, 0.0
+            was_inline, task.is_async, task.is_inline = task.is_inline, False, False
+            self._submit(task, was_inline)
+            return True
+        actor.tally.fallbacks += 1
+        self.emit(NodeFallback(task.frame.step + 1, task.name, policy.fallback, error))
+        task.result, task.error = Result(goto=(policy.fallback,), follow_edges=False), None
+        return False
+
+    def _keep(self, task: Task) -> None:
+        error = task.error
+        if error is None and task.handling:
+            task.result.follow_edges = False
+        elif error is None and task.cache_key not in (None, NOTHING):
+            cache_of(task).put(task.cache_key, task.result, self.now(), task.node.policy.cache_policy.ttl)
+        if self.journal is None or isinstance(error, RunCancelledError):
+            return
+        memory = task.remembered()
+        if isinstance(error, GraphInterrupt):
+            memory.interrupts, memory.error = error.interrupts, ""
+        elif error:
+            memory.interrupts, memory.attempts, memory.error = (), 0, describe(error)
+        else:
+            memory.result, memory.attempts, memory.error = task.result, 0, ""
+        try:
+            self.journal.remember(task.index, memory)
+        except SerializationError as failure:
+            task.error, memory.result, memory.interrupts = failure, None, ()
+
+    def _stopped(self, task: Task) -> None:
+        self.stopped += 1
+        if isinstance(task.error, GraphInterrupt) or self.failed:
+            return
+        self.failed, self.unsent = task, None
+        for sibling in self.tasks:
+            if sibling.is_open and (actor := sibling.node.actor):
+                actor.tell(actor.discourage, sibling)
+
+    def retrying(self, message: tuple[Retry, int]) -> None:
+        order, attempts = message
+        task = order.ticket
+        fields = self.log_fields(task) | {"attempt": attempts}
+        log("warning", "task will be retried", error=describe(order.error), delay=order.delay, **fields)
+        self.emit(NodeRetry(task.frame.step + 1, task.name, task.id, attempts, order.error, order.delay))
+        if self.journal and task.is_open:
+            task.remembered().attempts = attempts
+            self.journal.remember(task.index, task.remembered())
+
+    def circuit_moved(self, order: CircuitMoved) -> None:
+        task = order.ticket
+        log("warning", "circuit opened" if order.is_open else "circuit closed", **self.log_fields(task))
+        self.emit((CircuitOpen if order.is_open else CircuitClose)(task.frame.step + 1, task.name))
+
+    def give_up_tasks(self) -> None:
+        """Safe on any thread. Waiting tasks go first, so that none starts in a slot that another frees."""
+        for task in sorted(self.tasks, key=lambda task: task.attempt is not None):
+            if not task.is_settled and (actor := task.node.actor):
+                task.is_wanted = False
+                actor.tell(actor.cancel, task)
+
+    def emit(self, event: Event) -> None:
+        for watcher in self.watchers:
+            watcher.event(self, event)  # type: ignore[arg-type]
+
+    def log_fields(self, task: Task | None = None) -> dict[str, Any]:
+        fields = {"graph": self.name, "thread": self.request.thread_id, "run": self.id}
+        if task is None:
+            return fields
+        return fields | {"step": task.frame.step + 1, "node": task.name, "attempt": task.attempts}

@@ -1,0 +1,93 @@
+"""Reads run configs: merging them, and the thread and checkpoint that they name."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+from uuid import UUID
+
+from actorgraph.actors.checkpoint import CheckpointActor
+from actorgraph.api.options import refuse_unknown
+from actorgraph.errors import CheckpointNotFoundError, GraphConfigError, ResumeError
+from actorgraph.state.copies import copy
+from actorgraph.store.records import Address
+
+Config = Mapping[str, Any]
+KEYS = ("configurable", "metadata", "tags", "recursion_limit", "max_concurrency", "run_name", "run_id")
+_MAX_THREAD_ID = 65_536
+_is_question_id = re.compile("[0-9a-f]{32}").fullmatch
+
+
+def merged(base: Config, given: Config | None) -> Config:
+    if not given:
+        return base
+    if not isinstance(given, Mapping):
+        raise GraphConfigError(f"the config is a {type(given).__name__}. Pass {{'configurable': {{...}}}}.")
+    if "thread_id" in given:
+        raise GraphConfigError("thread_id goes one level down: {'configurable': {'thread_id': ...}}.")
+    refuse_unknown([key for key in given if key != "callbacks" or given[key]], KEYS, "the config")
+    if not base:
+        return given
+    both = {key: {**base[key], **given[key]} for key in ("configurable", "metadata") if key in base and key in given}
+    return {**base, **given, **both}
+
+
+def thread_name(thread_id: Any) -> str:
+    name = str(thread_id)
+    if not isinstance(thread_id, str | int | UUID) or not 0 < len(name) <= _MAX_THREAD_ID:
+        raise GraphConfigError(
+            f"the thread id {name[:40]!r} must be an int, a UUID or a string of 1 to {_MAX_THREAD_ID:,} characters."
+        )
+    return name
+
+
+def address_of(config: Config) -> Address:
+    names = config.get("configurable") or {}
+    if names.get("thread_id") is None:
+        raise GraphConfigError(
+            "the graph has a checkpointer, so each call needs a thread.\n"
+            "Pass config={'configurable': {'thread_id': ...}}."
+        )
+    return Address(thread_name(names["thread_id"]), names.get("checkpoint_ns") or "")
+
+
+def seq_of(config: Config | None) -> int | None:
+    """The number of the checkpoint that a config names, if it names one."""
+    given = ((config or {}).get("configurable") or {}).get("checkpoint_id")
+    return None if given is None else _number(given)
+
+
+def _number(checkpoint_id: Any) -> int:
+    text = str(checkpoint_id)
+    if not (text.isascii() and text.isdigit() and len(text) < 15):
+        raise CheckpointNotFoundError(f"{checkpoint_id!r} is no checkpoint id. Use a snapshot's config.")
+    return int(text)
+
+
+def path_of(config: Config, address: Address, store: CheckpointActor) -> list[tuple[str, int]] | None:
+    """The checkpoint that a config names, after those of the graphs around it."""
+    seq = seq_of(config)
+    if not address.ns:
+        return None if seq is None else [("", seq)]
+    if seq is None:
+        return None
+    found = store.reader.find(address, seq)
+    parents = found[1].record.parents if found else {}
+    return [*sorted(parents.items(), key=lambda entry: len(entry[0])), (address.ns, seq)]
+
+
+def bound_answers(resume: Any, address: Address, store: CheckpointActor) -> dict[str, Any]:
+    """Tie an answer to the questions that are open now, before it waits for the thread."""
+    head, _ = store.reader.head(address)
+    if head is None or not head.questions:
+        state = "empty" if head is None else "at a gate" if head.status == "paused" else head.status
+        raise ResumeError(
+            f"thread {address.thread_id!r} has no open question: it is {state}.\n"
+            "To continue it, pass None as the input."
+        )
+    by_id = isinstance(resume, dict) and any(isinstance(key, str) and _is_question_id(key) for key in resume)
+    if not by_id and len(head.questions) == 1:
+        return {head.questions[0]: copy(resume)}
+    if not by_id or not resume.keys() <= set(head.questions):
+        problem = "an answer names a question that is not open" if by_id else "several questions are open"
+        raise ResumeError(f"{problem}.\nPass Command(resume={{id: answer}}), with ids from {head.questions}.")
+    return copy(resume)  # type: ignore[no-any-return]

@@ -1,0 +1,157 @@
+"""The calls that look after a whole store: listing, deleting, checking and recovering threads."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from actorgraph.actors.planning import stored_plan
+from actorgraph.actors.request import Request
+from actorgraph.actors.restoring import restore
+from actorgraph.actors.workers import free_depth, kept_loop, off_loop
+from actorgraph.api import configs
+from actorgraph.api.background import Run
+from actorgraph.api.base import GraphBase, State
+from actorgraph.api.configs import Config
+from actorgraph.api.history import History
+from actorgraph.api.snapshots import Viewer
+from actorgraph.errors import ActorGraphError
+from actorgraph.graph.topology import Topology
+from actorgraph.logs import log
+from actorgraph.store.reading import ThreadInfo, info_of, thread_id_of
+from actorgraph.store.records import Address, Head, Status
+
+MAX_RECOVERIES = 3
+"""How often one step may be recovered before its thread is set aside."""
+
+
+class ThreadProblem(NamedTuple):
+    thread_id: str
+    reason: str
+
+
+class Recovery(list[Run]):
+    """The runs that `recover` began. `skipped` has the unfinished threads that it left, and why."""
+
+    skipped: list[ThreadProblem]
+
+
+class Recovering(History[State]):
+    def list_threads(self, status: Status | None = None) -> Iterator[ThreadInfo]:
+        """Every thread in the store, or those with one status, in no set order."""
+        heads = self._checkpoints("list_threads").reader.heads()
+        return (info_of(head) for head in heads if status in (None, head.status))
+
+    def delete_thread(self, thread_id: Any) -> None:
+        """Delete a thread with all its history. A run that holds it fails at its next commit. Blocks."""
+        self._checkpoints("delete_thread").delete(Address(configs.thread_name(thread_id)))
+        self.guardian.plans.pop(f"{thread_id}|", None)
+
+    def check_threads(self) -> list[ThreadProblem]:
+        """This graph's stored threads that this code could not continue. Changes nothing. Blocks."""
+        problems = []
+        for head in self._own_heads():
+            try:
+                self._check(self, Address(thread_id_of(head)))
+            except ActorGraphError as error:
+                problems.append(ThreadProblem(thread_id_of(head), str(error)))
+        return problems
+
+    def _own_heads(self) -> Iterator[Head]:
+        heads = self._checkpoints("recover or check_threads").reader.heads()
+        return (head for head in heads if head.given is None or head.given.graph == self.name)
+
+    def _check(self, graph: GraphBase[Any], address: Address) -> None:
+        reader, topology = self._checkpoints("").reader, graph.topology
+        if (found := reader.find(address)) is None:
+            return
+        if fragments := found[1].notes.get("plan"):
+            plan = stored_plan(graph.guardian, graph.options, address, fragments)
+            topology = Topology(topology.blueprint().include(plan), topology.schema, topology, "planned")
+        restored = restore(reader, address, found[1], topology.schema, graph.options)
+        restored.amend(topology.schema)
+        restored.frame(topology, address.thread_id)
+        for task in Viewer(reader, address, self).snapshot(found[1]).tasks if restored.next else ():
+            node = topology.nodes.get(task.name)
+            if task.state and task.result is None and node and (child := node.subgraph or node.called):
+                self._check(child, Address(address.thread_id, task.state["configurable"]["checkpoint_ns"]))
+
+    def recover(
+        self,
+        *,
+        config_for: Callable[[str], Config] | None = None,
+        context_for: Callable[[str], Any] | None = None,
+        planner: Any = None,
+    ) -> Recovery:
+        """Continue, in the background, each thread of this graph that a crash or `close` left unfinished.
+
+        No config value or context is stored, so the two functions supply them by thread id.
+        """
+        return self._begin(*self._claim_unfinished(config_for, context_for, planner), kept_loop(free_depth(0)))
+
+    async def arecover(
+        self,
+        *,
+        config_for: Callable[[str], Config] | None = None,
+        context_for: Callable[[str], Any] | None = None,
+        planner: Any = None,
+    ) -> Recovery:
+        """`recover`, with async nodes on this event loop."""
+        found = await off_loop(lambda: self._claim_unfinished(config_for, context_for, planner))
+        return self._begin(*found, asyncio.get_running_loop())
+
+    def _begin(
+        self, requests: list[Request], skipped: list[ThreadProblem], loop: asyncio.AbstractEventLoop
+    ) -> Recovery:
+        recovery = Recovery(self._start(request, loop) for request in requests)
+        recovery.skipped = skipped
+        for thread_id, reason in skipped:
+            log("warning", "thread not recovered", graph=self.name, thread=thread_id, reason=reason)
+        return recovery
+
+    def _claim_unfinished(self, *suppliers: Any) -> tuple[list[Request], list[ThreadProblem]]:
+        store, requests, skipped = self._checkpoints("recover"), [], []
+        for thread_id in [thread_id_of(head) for head in self._own_heads() if head.status == "running"]:
+            address = Address(thread_id)
+            if (claim := store.owners.take_if_free(address)) is None:
+                continue  # It has a live owner.
+            try:
+                head, _ = store.reader.head(address)
+                if head and head.status == "running":
+                    request = self._recovery_request(head, *suppliers)
+                    self._check(self, address)
+                    request.claim, claim = claim, None
+                    requests.append(request)
+            except Exception as error:
+                skipped.append(ThreadProblem(thread_id, str(error)))
+            finally:
+                if claim:
+                    store.owners.tell(store.owners.release, claim)
+        return requests, skipped
+
+    def _recovery_request(self, head: Head, config_for: Any, context_for: Any, planner: Any) -> Request:
+        thread_id, given = thread_id_of(head), head.given
+        if head.recoveries >= MAX_RECOVERIES:
+            raise ActorGraphError(
+                f"the process died {head.recoveries} times while recovering this step, so the thread is set aside.\n"
+                "Mend the node, then continue the thread with invoke(None, config)."
+            )
+        stored = {"recursion_limit": given.recursion_limit} if given else {}
+        config = configs.merged(stored, config_for(thread_id) if config_for else None)
+        config = configs.merged(config, {"configurable": {"thread_id": thread_id}})
+        context = context_for(thread_id) if context_for else None
+        request = self._background(
+            None, config, {"context": context, "planner": planner if given and given.planner else None}
+        )
+        request.is_recovery = True
+        if given:
+            request.interrupt_before, request.interrupt_after = (*given.gates_before,), (*given.gates_after,)
+            names = [
+                f"configurable[{n!r}] (config_for=)"
+                for n in given.configurable
+                if n not in request.config["configurable"]
+            ]
+            names += ["its context (context_for=)"] if given.context and context is None else []
+            names += ["its planner (planner=)"] if given.planner and planner is None else []
+            if names:
+                raise ActorGraphError(f"the thread ran with values that are never stored. Supply {', '.join(names)}.")
+        return request

@@ -1,0 +1,148 @@
+"""Checkpoints as callers see them."""
+
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from actorgraph.actors.request import Options
+from actorgraph.actors.restoring import Restored, restore
+from actorgraph.api.base import GraphBase
+from actorgraph.commands import START, Interrupt, Send
+from actorgraph.engine.barrier import name_of_target
+from actorgraph.state.copies import copy
+from actorgraph.state.results import Result
+from actorgraph.state.schema import Schema
+from actorgraph.store.reading import Position, StoreReader
+from actorgraph.store.records import Address, checkpoint_config, checkpoint_id, namespace_part, task_id
+from actorgraph.store.tasks import Memory
+
+
+class PregelTask(NamedTuple):
+    """A task that follows a checkpoint. `state` is a subgraph's config or, on request, its snapshot."""
+
+    id: str
+    name: str
+    path: tuple[Any, ...]
+    error: str | None = None
+    interrupts: tuple[Interrupt, ...] = ()
+    state: Any = None
+    result: Any = None
+
+
+class StateSnapshot(NamedTuple):
+    values: Any
+    next: tuple[str, ...]
+    config: dict[str, Any]
+    metadata: dict[str, Any] | None
+    created_at: str | None
+    parent_config: dict[str, Any] | None
+    tasks: tuple[PregelTask, ...]
+    interrupts: tuple[Interrupt, ...]
+
+
+def empty_snapshot(config: Any) -> StateSnapshot:
+    return StateSnapshot({}, (), dict(config), None, None, None, (), ())
+
+
+def metadata_of(position: Position) -> dict[str, Any]:
+    record = position.record
+    parents = {ns: checkpoint_id(seq) for ns, seq in record.parents.items()}
+    return {**position.notes.get("metadata", {}), "source": record.source, "step": record.step, "parents": parents}
+
+
+def graph_at(graph: GraphBase[Any], ns: str) -> GraphBase[Any] | None:
+    """The graph whose line has this namespace; None if no node shows which that is."""
+    for part in ns.split("|") if ns else ():
+        name = part.partition(":")[0]
+        node = next((each for each in graph.topology.nodes.values() if namespace_part(each.name) == name), None)
+        if node is None or not (graph := node.subgraph or node.called):
+            return None
+    return graph
+
+
+class Viewer:
+    """Reads one line's snapshots. Blocks."""
+
+    def __init__(self, reader: StoreReader, address: Address, root: GraphBase[Any]) -> None:
+        self._reader, self._address, self._root = reader, address, root
+        self._graph = graph_at(root, address.ns)
+        self._schema = self._graph.topology.schema if self._graph else Schema()
+
+    def at(self, seq: int | None, *, subgraphs: bool = False) -> StateSnapshot | None:
+        """A checkpoint as it was stored or, with no `seq`, the newest with what its open step has done."""
+        found = self._reader.find(self._address, seq)
+        if found is None:
+            return None
+        head, position = found
+        open_ids = head.questions if seq is None and not self._address.ns else None
+        return self.snapshot(position, is_live=seq is None, subgraphs=subgraphs, open_ids=open_ids)
+
+    def snapshot(
+        self, position: Position, *, is_live: bool = False, subgraphs: bool = False, open_ids: list[str] | None = None
+    ) -> StateSnapshot:
+        address, record = self._address, position.record
+        options = self._graph.options if self._graph else Options(version=position.notes.get("version", 1))
+        restored = restore(self._reader, address, position, self._schema, options)
+        if is_live:
+            restored.amend(self._schema)
+        tasks = tuple(self._task(restored, index, subgraphs) for index in range(len(restored.next)))
+        values, names = restored.values, tuple(task.name for task in tasks)
+        if is_live and (finished := restored.finished()) and len(finished) < len(tasks):
+            updates = [(each.name, update) for each in finished for update in each.result.writes]
+            values = self._with_writes(values, updates)
+            names = tuple(task.name for at, task in enumerate(tasks) if not _result_of(restored, at))
+        asking = (task for at, task in enumerate(tasks) if not (is_live and _result_of(restored, at)))
+        interrupts = (each for task in asking for each in task.interrupts)
+        return StateSnapshot(
+            self._schema.export(values, everything=True, lazily=not is_live),
+            names,
+            checkpoint_config(address, record.seq, record.parents),
+            metadata_of(position),
+            datetime.fromtimestamp(record.created, UTC).isoformat(),
+            checkpoint_config(address, record.parent, record.parents) if record.parent else None,
+            tasks,
+            tuple(each for each in interrupts if open_ids is None or each.id in open_ids),
+        )
+
+    def _with_writes(self, values: dict[str, Any], updates: list[Any]) -> dict[str, Any]:
+        try:
+            return self._schema.reduce(values, updates, 0) if self._graph else values
+        except Exception:
+            return values  # The barrier will report it. The checkpoint itself must stay readable.
+
+    def _task(self, restored: Restored, index: int, subgraphs: bool) -> PregelTask:
+        record, target = restored.position.record, restored.next[index]
+        name, memory = name_of_target(target), restored.memories.get(index) or Memory()
+        identity = task_id(self._address.line, record.seq, record.step, index)
+        result = Result((target.arg,)) if isinstance(target, Send) and name == START else memory.result
+        is_send = isinstance(target, Send) and name != START
+        return PregelTask(
+            identity,
+            name,
+            ("__pregel_push", index - self._names_in(restored), False) if is_send else ("__pregel_pull", name),
+            memory.error or None,
+            copy(memory.interrupts),
+            self._subgraph_state(name, identity, subgraphs),
+            result and (result.shown(self._schema) or {}),
+        )
+
+    def _names_in(self, restored: Restored) -> int:
+        return next(at for at, each in enumerate(restored.next) if isinstance(each, Send))
+
+    def _subgraph_state(self, name: str, identity: str, as_snapshot: bool) -> Any:
+        node = self._graph.topology.nodes.get(name) if self._graph else None
+        graph = node and (node.subgraph or node.called)
+        own = namespace_part(name) + ("" if graph and graph.checkpointer is True else f":{identity}")
+        above = self._address.ns.split("|") if self._address.ns else []
+        above = above if ":" in own else [part.partition(":")[0] for part in above]
+        address = Address(self._address.thread_id, "|".join((*above, own)))
+        if name == START or not (graph or self._reader.head(address)[0]):
+            return None
+        config = {"configurable": {"thread_id": address.thread_id, "checkpoint_ns": address.ns}}
+        if not as_snapshot:
+            return config
+        return Viewer(self._reader, address, self._root).at(None, subgraphs=True) or empty_snapshot(config)
+
+
+def _result_of(restored: Restored, index: int) -> Result | None:
+    memory = restored.memories.get(index)
+    return memory and memory.result

@@ -1,0 +1,131 @@
+"""Makes the batches that extend one line of checkpoints. It reads the store only to prune."""
+
+import time
+from typing import Any
+
+from msgspec import msgpack
+
+from actorgraph.commands import START, Send
+from actorgraph.graph.policies import RetentionPolicy
+from actorgraph.state.channels import Values
+from actorgraph.store.changes import patch
+from actorgraph.store.checkpointer import Batch
+from actorgraph.store.reading import Position, StoreReader
+from actorgraph.store.records import HEADS, Address, Checkpoint, Head, seal
+from actorgraph.store.tasks import pack_targets
+
+_SLACK = 2048
+_MAX_WEIGHT = 4
+"""A new base is written once rebuilding would read this many times the state's size, plus `_SLACK` bytes."""
+
+
+class Line:
+    """The writer's end of a line. Changes gather until `take` makes one guarded batch of them."""
+
+    __slots__ = ("_batch", "_entry", "address", "head", "tip")
+
+    def __init__(self, address: Address, head: Head | None, entry: bytes | None, tip: Position | None) -> None:
+        self.address = address
+        self.head = head or Head(address.thread_id.encode("utf-8", "surrogatepass"), 0, "running", 0.0)
+        self.tip = tip
+        """The newest checkpoint, which the next is a difference from; None if it is not at hand."""
+        self._entry = entry
+        self._batch = Batch()
+
+    @property
+    def entry(self) -> bytes | None:
+        """The head's bytes, once every batch taken so far is committed."""
+        return self._entry
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self._batch.puts)
+
+    def put(self, key: bytes, record: Any) -> None:
+        self._batch.puts.append(seal(key, record))
+
+    def delete(self, key: bytes) -> None:
+        self._batch.deletes.append((key, key + b"\0"))
+
+    def append(
+        self,
+        record: Checkpoint,
+        values: Values,
+        notes: dict[str, Any],
+        next: tuple[str | Send, ...],
+        origin: Values,
+        untracked: frozenset[str],
+    ) -> Position:
+        """Fill in `record` and add it. If a value cannot be stored, this raises and nothing is added."""
+        tip = self.tip
+        record.seq, record.created = self.head.seq + 1, time.time()
+        is_input = bool(next) and type(next[0]) is Send and next[0].node == START
+        record.next = pack_targets(next, origin if is_input and record.origin else values, untracked)
+        position = Position(record, values, notes, origin=origin)
+        # A subgraph's first state is mostly its parent's, and nothing like the empty one before its input.
+        if tip is None or (record.origin and tip.record.source == "input" and tip.record.seq == 1):
+            self._make_base(position)
+        else:
+            self._make_difference(position, tip)
+        entry = seal(self.address.checkpoint(record.seq), record)
+        position.weight += len(entry[1])
+        position.size = position.size or len(entry[1])
+        self._batch.puts.append(entry)
+        self.head.seq, self.head.recoveries, self.tip = record.seq, 0, position
+        return position
+
+    def _make_base(self, position: Position) -> None:
+        record = position.record
+        record.values, record.notes = patch(position.origin, position.values), patch({}, position.notes)
+        record.base = record.seq
+
+    def _make_difference(self, position: Position, tip: Position) -> None:
+        record, size = position.record, tip.size
+        if tip.weight > _MAX_WEIGHT * size + _SLACK:
+            # Measuring costs as much as the state, so it waits until that much more has been written.
+            self._make_base(position)
+            size = len(msgpack.encode((record.values, record.notes)))
+            if tip.weight > (_MAX_WEIGHT - 1) * size:
+                return
+        record.values = patch(tip.values, position.values)
+        record.notes = None if position.notes is tip.notes else patch(tip.notes, position.notes)
+        record.base, position.weight, position.size = tip.record.base, tip.weight, size
+
+    def prune(self, policy: RetentionPolicy, reader: StoreReader, stored_up_to: int) -> None:
+        """Hide the checkpoints that `policy` drops, and delete those that no kept one rests on."""
+        head, address = self.head, self.address
+        floor = max(head.floor, head.seq - policy.keep_last + 1) if policy.keep_last else head.floor
+        if (age := policy.max_seconds) is not None:
+            oldest = time.time() - age
+            while floor <= min(stored_up_to, head.seq - 1) and reader.record(address, floor).created < oldest:
+                floor += 1
+        if floor == head.floor:
+            return
+        head.floor = floor
+        # Only a committed record can be read, and it is never one that a batch in flight deletes.
+        base = reader.record(address, min(floor, stored_up_to)).base if stored_up_to else 0
+        self._batch.deletes += [
+            (address.checkpoint(0), address.checkpoint(base)),
+            (address.subgraphs(0), address.subgraphs(floor)),
+        ]
+
+    def take(self, *, with_head: bool = True) -> Batch:
+        """All that has gathered, guarded by the head as it was."""
+        batch, self._batch = self._batch, Batch()
+        batch.guard = (self.address.head, self._entry)
+        if with_head:
+            self.head.updated = time.time()
+            entry = seal(self.address.head, self.head)
+            batch.puts.append(entry)
+            self._entry = entry[1]
+        return batch
+
+    def discard(self, seq: int, tip: Position | None) -> None:
+        """Forget what has gathered since the line stood at `seq` and `tip`."""
+        self._batch, self.head.seq, self.tip = Batch(), seq, tip
+
+
+def deletion(address: Address) -> Batch:
+    """Deletes a thread, with its subgraphs and its submitted tasks."""
+    head, rest = HEADS + address.thread, b"t" + address.thread
+    return Batch(deletes=[(head, head + b"\0"), (rest, rest + b"\xff")])

@@ -1,0 +1,185 @@
+"""Reads threads back from a saver. Blocks; needs no graph and, when lenient, none of the program's classes."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from actorgraph.commands import START, Send
+from actorgraph.errors import CheckpointNotFoundError, CorruptStoreError
+from actorgraph.state.channels import Values
+from actorgraph.store.changes import Rebuilder
+from actorgraph.store.records import HEADS, Address, Checkpoint, Head, Status, TaskRecord, damaged, unseal
+from actorgraph.store.tasks import Memory, unpack_memory, unpack_targets
+
+_PAGE = 256
+_MISFITS = (KeyError, TypeError, AttributeError, IndexError)
+"""What applying a change to the wrong value raises."""
+
+
+class Position(Struct):
+    """A checkpoint, rebuilt."""
+
+    record: Checkpoint
+    values: Values
+    notes: dict[str, Any]
+    weight: int = 0
+    """The bytes that rebuilding it reads."""
+    size: int = 0
+    """The bytes that a base of it took, when that was last measured."""
+    origin: Values = {}
+    """The values at `record.origin`."""
+
+
+class ThreadInfo(NamedTuple):
+    thread_id: str
+    status: Status
+    """"running" also for a thread whose process died; "paused" at a gate or on questions."""
+    updated_at: datetime
+    questions: tuple[str, ...]
+    error: str | None
+
+
+def thread_id_of(head: Head) -> str:
+    return head.thread_id.decode("utf-8", "surrogatepass")
+
+
+def info_of(head: Head) -> ThreadInfo:
+    updated = datetime.fromtimestamp(head.updated, UTC)
+    return ThreadInfo(thread_id_of(head), head.status, updated, tuple(head.questions), head.error or None)
+
+
+class StoreReader:
+    """`saver` has plain `get` and `scan` methods."""
+
+    def __init__(self, saver: Any, *, lenient: bool = False) -> None:
+        self.saver, self.lenient = saver, lenient
+
+    def entries(self, start: bytes, stop: bytes) -> Iterator[tuple[bytes, bytes]]:
+        while page := self.saver.scan(start, stop, _PAGE):
+            yield from page
+            if len(page) < _PAGE:
+                return
+            start = page[-1][0] + b"\0"
+
+    def heads(self) -> Iterator[Head]:
+        """The head of every thread."""
+        return (unseal(key, entry, Head) for key, entry in self.entries(HEADS, b"i"))
+
+    def head(self, address: Address) -> tuple[Head | None, bytes | None]:
+        """A line's head, and its bytes for a guard."""
+        [entry] = self.saver.get([address.head])
+        return (None, None) if entry is None else (unseal(address.head, entry, Head), entry)
+
+    def record(self, address: Address, seq: int) -> Checkpoint:
+        key = address.checkpoint(seq)
+        return unseal(key, self.saver.get([key])[0], Checkpoint)
+
+    def position(self, address: Address, seq: int) -> Position:
+        """Rebuild one checkpoint. That reads a few times the size of its state, whatever the line's age."""
+        return self._rebuild(address, self.record(address, seq).base, seq, seq)[0]
+
+    def find(self, address: Address, seq: int | None = None) -> tuple[Head, Position] | None:
+        """A checkpoint, by default the newest; None if the line is empty. Safe beside a run that prunes."""
+        while True:
+            head, entry = self.head(address)
+            if seq is not None and not (head and head.floor <= seq <= head.seq):
+                raise CheckpointNotFoundError(
+                    f"thread {address.thread_id!r} has no checkpoint {seq}: it never had, or retention has "
+                    "dropped it.\nget_state_history() lists those that it has."
+                )
+            try:
+                return head and (head, self.position(address, seq or head.seq))
+            except CorruptStoreError:
+                if self.head(address)[1] == entry:
+                    raise
+
+    def history(self, address: Address, before: int | None = None) -> Iterator[Position]:
+        """A line's checkpoints, newest first."""
+        head, _ = self.head(address)
+        last = 0 if head is None else head.seq if before is None else min(head.seq, before - 1)
+        page = 8
+        while head and last >= head.floor:
+            try:
+                base = self.record(address, last).base
+                first = max(base, head.floor, last - page + 1)
+                positions = self._rebuild(address, base, first, last)
+            except CorruptStoreError:
+                head, floor = self.head(address)[0], head.floor
+                if head and head.floor == floor:
+                    raise
+            else:
+                yield from reversed(positions)
+                last, page = first - 1, min(page * 4, 1024)
+
+    def _rebuild(self, address: Address, base: int, first: int, last: int) -> list[Position]:
+        """Checkpoints `first` to `last`, which all rest on `base`."""
+        if not 0 < base <= first:
+            raise damaged(f"checkpoint {last} of thread {address.thread_id!r} rests on a later one")
+        rebuilder, positions = Rebuilder(lenient=self.lenient), []
+        values: Values = {}
+        notes: dict[str, Any] = {}
+        weight = size = 0
+        origins: dict[tuple[str, int] | None, Values] = {None: {}}
+        for record, length in self._records(address, base, last):
+            if record.origin not in origins and (record.seq == base or record.seq >= first):
+                origins[record.origin] = self._origin(address, record)
+            if record.seq == base:
+                values, size = origins[record.origin], length
+            try:
+                values = rebuilder.apply(values, record.values)
+                notes = rebuilder.apply(notes, record.notes) if record.notes else notes
+            except _MISFITS as error:
+                raise damaged(f"checkpoint {record.seq} does not fit the one before it ({error!r})") from None
+            weight += length
+            if record.seq >= first:
+                positions.append(Position(record, values, notes, weight, size, origins[record.origin]))
+                rebuilder.release()
+        return positions
+
+    def _records(self, address: Address, first: int, last: int) -> Iterator[tuple[Checkpoint, int]]:
+        for start in range(first, last + 1, _PAGE):
+            keys = [address.checkpoint(seq) for seq in range(start, min(start + _PAGE, last + 1))]
+            for key, entry in zip(keys, self.saver.get(keys), strict=True):
+                yield unseal(key, entry, Checkpoint), len(entry)
+
+    def _origin(self, address: Address, record: Checkpoint) -> Values:
+        ns, seq = record.origin or ("", 0)
+        if len(ns) >= len(address.ns):
+            raise damaged(f"checkpoint {record.seq} rests on a graph that does not enclose it")
+        return self.position(Address(address.thread_id, ns), seq).values
+
+    def next_of(self, position: Position) -> tuple[str | Send, ...]:
+        """The tasks that follow a checkpoint."""
+        stored = position.record.next
+        is_input = bool(stored) and not isinstance(stored[0], str) and stored[0][0] == START
+        seen = position.origin if is_input and position.record.origin else position.values
+        try:
+            return unpack_targets(stored, seen, Rebuilder(lenient=self.lenient))
+        except _MISFITS as error:
+            raise damaged(f"a task of checkpoint {position.record.seq} does not fit it ({error!r})") from None
+
+    def memories(self, address: Address, position: Position) -> dict[int, Memory]:
+        """By task index, what is remembered of the step that follows a checkpoint."""
+        seq, rebuilder = position.record.seq, Rebuilder(lenient=self.lenient)
+        entries = self.entries(address.task(seq, 0), address.checkpoint(seq + 1))
+        try:
+            return {
+                int.from_bytes(key[-4:]): unpack_memory(unseal(key, entry, TaskRecord), position.values, rebuilder)
+                for key, entry in entries
+            }
+        except _MISFITS as error:
+            raise damaged(f"a task of checkpoint {seq} does not fit it ({error!r})") from None
+
+    def outline(self, position: Position) -> dict[str, Any]:
+        """The structure that a checkpoint ran on, in the form of `Topology.outline`."""
+        key, edits = position.notes["graph"], position.notes.get("edits", {})
+        outline = unseal(key, self.saver.get([key])[0], dict) | edits
+        return {name: node for name, node in outline.items() if node is not None}
+
+    def submitted(self, address: Address) -> dict[bytes, Any]:
+        """By key, the tasks that wait for the thread's planner, oldest first."""
+        rebuilder = Rebuilder(lenient=self.lenient)
+        entries = self.entries(address.inbox, address.inbox + b"\xff")
+        return {key: rebuilder.decode(unseal(key, entry, list)[0], "a task") for key, entry in entries}
