@@ -64,8 +64,7 @@ def _read_policy(cls: Any, value: Value, registry: Registry) -> Any:
     given = value.fields([field.name for field in fields(cls)], required)
     counts = {field.name for field in fields(cls) if field.type is int}
     keywords = {
-        name: each.number() if name in counts else _read_field(name, each, registry)
-        for name, each in given.items()
+        name: each.number() if name in counts else _read_field(name, each, registry) for name, each in given.items()
     }
     with value.blamed():
         return cls(**keywords)
@@ -83,9 +82,7 @@ def _read_field(name: str, value: Value, registry: Registry) -> Any:
 
 
 def write_policies(options: Mapping[str, Any], namer: Namer, owner: str) -> dict[str, Any]:
-    return {
-        name: _write_option(name, each, namer, f"the {name} of {owner}") for name, each in options.items()
-    }
+    return {name: _write_option(name, each, namer, f"the {name} of {owner}") for name, each in options.items()}
 
 
 def _write_option(name: str, option: Any, namer: Namer, place: str) -> Any:

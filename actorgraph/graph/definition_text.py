@@ -68,9 +68,7 @@ def _check_format(format: Any) -> None:
 
 def _format_of_file(path: Path) -> str:
     if path.suffix.lower() not in _SUFFIXES:
-        raise GraphConfigError(
-            f"the suffix {path.suffix!r} names no format. Pass format='json', 'yaml' or 'toml'."
-        )
+        raise GraphConfigError(f"the suffix {path.suffix!r} names no format. Pass format='json', 'yaml' or 'toml'.")
     return _SUFFIXES[path.suffix.lower()]
 
 
@@ -151,7 +149,7 @@ def _load_toml(text: str) -> Any:
     if re.search(_TOML_LONG_KEY, text):
         raise GraphConfigError(TOO_DEEP)
     try:
-        return tomllib.loads(text)
+        return tomllib.loads(text + "\n")  # So that an error on the last line has its number.
     except ValueError as error:
         raise GraphConfigError(
             f"this is not valid TOML: {str(error)[:300]}.\nCheck the quotes, and that no key appears twice."

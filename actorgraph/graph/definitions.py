@@ -117,10 +117,6 @@ def _gates(value: Value) -> str | list[str]:
     return "*" if value.data == "*" else [each.text() for each in value.several()]
 
 
-def _version(value: Value) -> int | str:
-    return value.data if type(value.data) is int else value.text()
-
-
 _OPTIONS = {
     "interrupt_before": _gates,
     "interrupt_after": _gates,
@@ -129,7 +125,7 @@ _OPTIONS = {
     "strict_channels": Value.flag,
     "allow_cycles": Value.flag,
     "allow_unreachable": Value.flag,
-    "version": _version,
+    "version": Value.whole,
 }
 
 

@@ -17,9 +17,7 @@ def draw_ascii(topology: Topology, *, gates_before: Gates = (), gates_after: Gat
     return _as_text(picture_of(topology, gates_before, gates_after))
 
 
-def notebook_bundle(
-    topology: Topology, *, gates_before: Gates = (), gates_after: Gates = ()
-) -> dict[str, str]:
+def notebook_bundle(topology: Topology, *, gates_before: Gates = (), gates_after: Gates = ()) -> dict[str, str]:
     """For `_repr_mimebundle_`. JupyterLab draws the Mermaid itself; other front ends show the text."""
     picture = picture_of(topology, gates_before, gates_after)
     return {"text/vnd.mermaid": as_mermaid(picture), "text/plain": _as_text(picture)}

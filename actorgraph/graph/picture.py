@@ -130,9 +130,7 @@ def _add_edges(picture: Picture, topology: Topology) -> None:
     first = topology.first_outline
     compiled = {(name, *edge[:3]) for name, entry in (first or {}).items() for edge in entry["edges"]}
     for source, target, kind, label in topology.edges():
-        is_first = (
-            not first or (source, target, kind, str(label) if kind == "conditional" else None) in compiled
-        )
+        is_first = not first or (source, target, kind, str(label) if kind == "conditional" else None) in compiled
         origin = "compiled" if is_first else _later_origin(picture, source, target, "injected")
         picture.add_edge(source, target, kind, label, origin)
 

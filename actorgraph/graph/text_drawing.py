@@ -2,10 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import count
+from itertools import chain, count
+from typing import NamedTuple
 
 from actorgraph.graph.picture import Picture
 from actorgraph.graph.text_layout import Block, Layer, Wire, lay_out, width_of
+
+
+class _Turn(NamedTuple):
+    """A sideways stretch of a wire, with the columns that come down to it and go down from it."""
+
+    row: int
+    arriving: list[int]
+    leaving: list[int]
 
 
 class _Canvas:
@@ -81,49 +90,63 @@ def _columns(ports: dict[Block, int]) -> list[int]:
 
 def _draw_wires(canvas: _Canvas, wires: list[Wire], top: int, bottom: int) -> int:
     """Draw from the layer between `top` and `bottom` down to the next, and return where that starts."""
-    tracks, detours = _tracks(wires)
-    first = bottom + 1
-    last = first + max(tracks.values(), default=-1) + 1 + 2 * bool(detours)
-    turns = []
+    turns = _turns(wires, bottom + 1)
+    last = 1 + max((each[-1].row for each in turns.values()), default=bottom)
     for wire in wires:
-        row = first + tracks[wire] if wire in tracks else last
+        own = turns.get(wire, [])
+        rows = [*(turn.row for turn in own), last]
         for block, offset in wire.uppers.items():
-            canvas.down(block.x + offset, top + _height(block), row)
+            canvas.down(block.x + offset, top + _height(block), rows[0])
             if wire.points_up and block.corners:
                 canvas.mark(block.x + offset, top + _height(block), "^")
-        drops = []
+        for turn, stop in zip(own, rows[1:], strict=True):
+            for x in turn.leaving:
+                canvas.down(x, turn.row, stop)
         for block, offset in wire.lowers.items():
-            x = block.x + offset
-            drops.append(x + (x in detours))
-            canvas.down(drops[-1], row, last)
-            canvas.mark(x, last, "v" if block.corners and not wire.points_up else "|")
-        if wire in tracks:
-            turns.append((row, _columns(wire.uppers) + drops))
-    for row, columns in [*turns, *((last - 1, [x, x + 1]) for x in detours)]:
-        canvas.across(row, columns)
+            canvas.mark(block.x + offset, last, "v" if block.corners and not wire.points_up else "|")
+    for turn in chain.from_iterable(turns.values()):
+        canvas.across(turn.row, turn.arriving + turn.leaving)
     return last + 1
 
 
-def _tracks(wires: list[Wire]) -> tuple[dict[Wire, int], set[int]]:
-    """A row for each wire that bends, and the columns that a wire must reach by way of the next one.
+def _lead(wire: Wire) -> int:
+    """Of wires that bend the same way, the one ahead turns first, and so none crosses it."""
+    start = min(_columns(wire.uppers))
+    return -start if start < min(_columns(wire.lowers)) else start
+
+
+def _turns(wires: list[Wire], first_row: int) -> dict[Wire, list[_Turn]]:
+    """Where each wire that bends runs sideways.
 
     A wire that ends in a column turns below the wire that starts there. Where wires wait for each other
-    in a ring, one of them comes down the odd column beside its own, which no port ever has.
+    in a ring, one of them first steps aside to a column that no other uses.
     """
     pending = [wire for wire in wires if len({*_columns(wire.uppers), *_columns(wire.lowers)}) > 1]
+    pending.sort(key=_lead)
     starts = {x: wire for wire in pending for x in _columns(wire.uppers)}
-    above = {w: {x: starts[x] for x in _columns(w.lowers) if starts.get(x, w) is not w} for w in pending}
-    tracks: dict[Wire, int] = {}
-    detours: set[int] = set()
+    above = {w: {starts[x] for x in _columns(w.lowers) if x in starts} - {w} for w in pending}
+    used = {x for wire in wires for x in _columns(wire.uppers) + _columns(wire.lowers)}
+    turns: dict[Wire, list[_Turn]] = {}
     taken: dict[int, set[int]] = defaultdict(set)
+
+    def turn(wire: Wire, leaving: list[int], after: list[int]) -> None:
+        earlier = turns.setdefault(wire, [])
+        arriving = earlier[-1].leaving if earlier else _columns(wire.uppers)
+        span = range(min(arriving + leaving), max(arriving + leaving) + 1)
+        # A row is left free, since one `+` right below another would read as joined to it.
+        least = max([first_row - 2, *after, *(each.row for each in earlier)]) + 2
+        row = next(row for row in count(least) if taken[row].isdisjoint(span))
+        taken[row].update(span)
+        earlier.append(_Turn(row, arriving, leaving))
+
     while pending:
-        ready = [wire for wire in pending if all(other in tracks for other in above[wire].values())]
-        for wire in ready or pending[:1]:
-            detours.update(x for x, other in above[wire].items() if other not in tracks)
-            least = max((tracks.get(other, -1) + 1 for other in above[wire].values()), default=0)
-            columns = _columns(wire.uppers) + _columns(wire.lowers)
-            span = range(min(columns), max(columns) + 2 + (max(columns) in detours))
-            tracks[wire] = next(track for track in count(least) if taken[track].isdisjoint(span))
-            taken[tracks[wire]].update(span)
-        pending = [wire for wire in pending if wire not in tracks]
-    return tracks, detours
+        ready = dict.fromkeys(wire for wire in pending if above[wire] <= turns.keys())
+        for wire in ready:
+            turn(wire, _columns(wire.lowers), [turns[other][0].row for other in above[wire]])
+        if not ready:
+            wire = next(each for each in pending if each not in turns and each in above[pending[0]])
+            aside = next(x for x in count(max(_columns(wire.uppers)), 2) if x not in used)
+            used.add(aside)
+            turn(wire, [aside], [])
+        pending = [wire for wire in pending if wire not in ready]
+    return turns

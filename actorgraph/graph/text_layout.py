@@ -1,6 +1,6 @@
 """Places the boxes and labels of a picture in layers. fast-sugiyama chooses the layers and their order."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -85,12 +85,14 @@ def _links(picture: Picture, boxes: list[Block]) -> Iterator[Link]:
     for arrow in picture.arrows:
         points_up = finished[arrow.source] < finished[arrow.target]
         upper, lower = (boxes[end] for end in (arrow.source, arrow.target)[:: -1 if points_up else 1])
-        # A label also keeps a loop apart from the edge that it runs beside.
-        caption = _caption(arrow) or ("(loop)" if points_up or upper is lower else "")
+        caption = _caption(arrow)
+        # This keeps a loop apart from the edge beside it, and makes a label wide enough to turn round in.
+        if upper is lower or (points_up and not caption):
+            caption = f"{caption} (loop)".lstrip()
         if not caption:
             yield Link(upper, lower, points_up)
             continue
-        label = Block([caption], reach=width_of(caption) // 2)
+        label = Block([caption], reach=width_of(caption) // 2 + 1)
         yield Link(upper, label, points_up)
         yield Link(upper, label, True) if upper is lower else Link(label, lower, points_up)
 
@@ -145,9 +147,7 @@ def _ranked(blocks: list[Block], links: list[Link]) -> list[Link]:
             blocks.append(placed[number])
         placed[number].layer, placed[number].order = heights[y], x
     routes = _routes([(placed[upper], placed[lower]) for upper, lower in steps or ()])
-    return [
-        Link(*ends, link.points_up) for link in links for ends in pairwise(routes[link.upper, link.lower])
-    ]
+    return [Link(*ends, link.points_up) for link in links for ends in pairwise(routes[link.upper, link.lower])]
 
 
 def _routes(steps: list[tuple[Block, Block]]) -> dict[tuple[Block, Block], list[Block]]:
@@ -165,12 +165,13 @@ def _routes(steps: list[tuple[Block, Block]]) -> dict[tuple[Block, Block], list[
 
 def _wires(links: list[Link]) -> list[Wire]:
     """Group links so that, on any wire, every upper block is linked to every lower one."""
-    fans: dict[tuple[Block, bool], int] = defaultdict(int)
-    for link in links:
-        fans[link.upper, link.points_up] += 1
+    present = set(links)
+    # A node's loop to itself keeps its own two lines, side by side.
+    shared = {link for link in links if Link(link.upper, link.lower, not link.points_up) not in present}
+    fans = Counter((link.upper, link.points_up) for link in shared)
     wires: dict[tuple[Block, bool, bool], Wire] = {}
     for link in links:
-        fans_out = fans[link.upper, link.points_up] > 1
+        fans_out = link in shared and fans[link.upper, link.points_up] > 1
         key = (link.upper if fans_out else link.lower, fans_out, link.points_up)
         wire = wires.setdefault(key, Wire(link.points_up))
         wire.uppers[link.upper] = wire.lowers[link.lower] = 0
@@ -181,13 +182,17 @@ def _assign_ports(wires: list[Wire]) -> None:
     """Give each wire its own even column on a block, in the order of where the wires lead."""
     for sides in ([(w.uppers, w.lowers) for w in wires], [(w.lowers, w.uppers) for w in wires]):
         by_block = defaultdict(list)
-        for near, _ in sorted(sides, key=lambda side: sum(each.order for each in side[1]) / len(side[1])):
+        for near, _ in sorted(sides, key=lambda side: _middle(side[1])):
             for block in near:
                 by_block[block].append(near)
         for block, users in by_block.items():
             for index, ports in enumerate(users):
                 ports[block] = 2 * (index - len(users) // 2)
             block.reach = max(block.reach, 2 * (len(users) // 2) + bool(block.corners))
+
+
+def _middle(ports: dict[Block, int]) -> tuple[float, int]:
+    return sum(block.order for block in ports) / len(ports), sum(ports.values())
 
 
 def _assign_columns(layers: list[Layer]) -> None:
