@@ -11,8 +11,8 @@ from functools import partial
 from typing import Any
 
 from actorgraph.actors.outlet import Outlet
-from actorgraph.actors.superstep import Signals
-from actorgraph.actors.supervisor import FLUSH, WAIT, Supervisor
+from actorgraph.actors.run import FLUSH, WAIT, Signals
+from actorgraph.actors.supervisor import Supervisor
 from actorgraph.actors.workers import call_on, free_depth, release, resolve, wait_on
 
 ENDED = object()

@@ -1,69 +1,25 @@
 """The half of the supervisor that sees one superstep's tasks through: dispatch, outcomes and recovery."""
 
-from collections.abc import Callable, Generator
-from contextvars import Context
-from typing import TYPE_CHECKING, Any
-
 from actorgraph.actors.attempt import Attempt, Task
 from actorgraph.actors.bodies import handler_of
 from actorgraph.actors.cache import cache_key, cache_of
-from actorgraph.actors.mailbox import Actor
 from actorgraph.actors.node import NodeActor
+from actorgraph.actors.run import RunActor
 from actorgraph.actors.tallies import NodeTally, describe
 from actorgraph.commands import GraphInterrupt
 from actorgraph.engine.admission import CircuitMoved, Retry
 from actorgraph.errors import NodeError, RunCancelledError, SerializationError
-from actorgraph.events import CircuitClose, CircuitOpen, Event, NodeEnd, NodeFallback, NodeRetry
+from actorgraph.events import CircuitClose, CircuitOpen, NodeEnd, NodeFallback, NodeRetry
 from actorgraph.graph.calls import inspect_call
 from actorgraph.logs import log
 from actorgraph.state.results import NOTHING, Result
-
-if TYPE_CHECKING:
-    from actorgraph.actors.guardian import Guardian
-    from actorgraph.actors.journal import Journal
-    from actorgraph.actors.lanes import Suspended
-    from actorgraph.actors.reporter import Reporter
-    from actorgraph.actors.request import Options, Request
-    from actorgraph.actors.watchers import Watcher
-    from actorgraph.engine.barrier import Frame
-    from actorgraph.graph.topology import Topology
-    from actorgraph.store.tasks import Memory
-
-Signals = Generator[Any, Any, None]
-"""A piece of a run's life. What it yields is for the shell: see `shells`."""
+from actorgraph.store.tasks import Memory
 
 
-class StepRunner(Actor):
+class StepRunner(RunActor):
     """Everything here runs in the run's turn, on its caller's thread or asyncio task."""
 
-    guardian: "Guardian"
-    options: "Options"
-    request: "Request"
-    topology: "Topology"
-    frame: "Frame"
-    name: str
-    id: str
-    context: Context
-    now: Callable[[], float]
-    is_async: bool
-    journal: "Journal | None"
-    reporter: "Reporter | None"
-    watchers: "tuple[Watcher, ...]"
-    memories: "dict[int, Memory] | None"
-    """What the store remembers of the tasks of the step that the run continues in."""
-    owner: Any
-    may_inline: bool
-    tasks: list[Task]
-    pending: int
-    """Tasks that have been sent to their nodes and have no outcome yet."""
-    unsent: list[Task] | None
-    """Tasks that `max_concurrency` holds back, last first."""
-    failed: Task | None
-    stopped: int
-    """How many of the step's tasks have ended without a result."""
-    suspended: "Suspended | None"
-    """An inline attempt that the shell is to await."""
-    callers: Callable[[], Any]
+    __slots__ = ()
 
     def plan_tasks(self) -> list[Task]:
         frame, nodes, owner = self.frame, self.topology.nodes, self.owner
@@ -91,7 +47,7 @@ class StepRunner(Actor):
         while self.unsent and self.pending < self.request.max_concurrency:  # type: ignore[operator]
             self._submit(self.unsent.pop(), False)
 
-    def _recall(self, task: Task, memory: "Memory | None") -> bool:
+    def _recall(self, task: Task, memory: Memory | None) -> bool:
         """Give a task its memory, and say whether that has finished it."""
         task.memory = memory
         if memory and memory.result:
@@ -221,20 +177,3 @@ class StepRunner(Actor):
         task = order.ticket
         log("warning", "circuit opened" if order.is_open else "circuit closed", **self.log_fields(task))
         self.emit((CircuitOpen if order.is_open else CircuitClose)(task.frame.step + 1, task.name))
-
-    def give_up_tasks(self) -> None:
-        """Safe on any thread. Waiting tasks go first, so that none starts in a slot that another frees."""
-        for task in sorted(self.tasks, key=lambda task: task.attempt is not None):
-            if not task.is_settled and (actor := task.node.actor):
-                task.is_wanted = False
-                actor.tell(actor.cancel, task)
-
-    def emit(self, event: Event) -> None:
-        for watcher in self.watchers:
-            watcher.event(self, event)  # type: ignore[arg-type]
-
-    def log_fields(self, task: Task | None = None) -> dict[str, Any]:
-        fields = {"graph": self.name, "thread": self.request.thread_id, "run": self.id}
-        if task is None:
-            return fields
-        return fields | {"step": task.frame.step + 1, "node": task.name, "attempt": task.attempts}

@@ -13,6 +13,10 @@ if TYPE_CHECKING:
 class Watcher:
     """Add one to `Guardian.watchers`. Its methods must be quick, safe on any thread, and never raise."""
 
+    def wants(self, run: "Supervisor") -> bool:
+        """Whether to watch a run that is beginning. `run.unwatch` ends that early."""
+        return True
+
     def run_started(self, run: "Supervisor") -> None:
         """Called on the run's own thread. `run.context` is what its attempts' contexts are copied from."""
 
