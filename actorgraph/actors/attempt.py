@@ -141,7 +141,11 @@ class Attempt(Struct, eq=False):
                 return
             self._read(task, returned)
         except BaseException as error:
-            if isinstance(error, KeyboardInterrupt) and threading.current_thread() is threading.main_thread():
+            if (
+                isinstance(error, KeyboardInterrupt)
+                and task.is_inline
+                and threading.current_thread() is threading.main_thread()
+            ):
                 self.thread = None
                 raise
             self._note(task, error)

@@ -31,7 +31,7 @@ class _Blocking:
     """A saver with plain methods, whichever kind it has."""
 
     def __init__(self, saver: Checkpointer) -> None:
-        self.get, self.scan, self.commit = map(self._plain, (saver.get, saver.scan, saver.commit))
+        self.get, self.scan, self.commit = self._plain(saver.get), self._plain(saver.scan), self._plain(saver.commit)
 
     @staticmethod
     def _plain(method: Callable[..., Any]) -> Callable[..., Any]:

@@ -41,7 +41,7 @@ class Actor(pykka.Actor):
     def ask(self, method: Callable[..., _T], *arguments: Any) -> _T:
         """Call a method of this actor in its turn, and wait for the result."""
         call = pykka.messages.ProxyCall((method.__name__,), arguments, {})
-        return self.actor_ref.ask(call, timeout=_ASK_SECONDS)  # type: ignore[no-any-return]
+        return self.actor_ref.ask(call, block=True, timeout=_ASK_SECONDS)  # type: ignore[no-any-return]
 
     def kill(self) -> None:
         """Crash this actor, as a fault in it would. For testing recovery."""

@@ -16,7 +16,7 @@ from actorgraph.commands import GraphInterrupt
 from actorgraph.engine.admission import Admission, CircuitMoved, Order, Retry, Settle, Start
 from actorgraph.errors import NodeTimeoutError, RunCancelledError
 from actorgraph.graph.parts import Node
-from actorgraph.graph.policies import RestartPolicy, RetryPolicy, matches
+from actorgraph.graph.policies import RestartPolicy, RetryPolicy, TimeoutPolicy, matches
 from actorgraph.logs import log
 
 if TYPE_CHECKING:
@@ -39,7 +39,9 @@ class NodeActor(SenderDrained):
         super().__init__()
         self.name, self.policy, self.setting, self.tally = node.name, node.policy, setting, tally
         self.body = body_of(node)
-        self.has_timeout = node.policy.timeout is not None
+        timeout = node.policy.timeout or TimeoutPolicy()
+        self._shortest_timeout = min(timeout.run_timeout or inf, timeout.idle_timeout or inf)
+        self.has_timeout = self._shortest_timeout < inf
         self.admission = Admission(node.name, node.policy, node.call.is_stateful)
         self.tasks: dict[Task, None] = {}
         self.abandoned: dict[Attempt, None] = {}
@@ -61,12 +63,12 @@ class NodeActor(SenderDrained):
             task.queued_at = now
 
     def finished(self, attempt: Attempt) -> None:
-        task, now = attempt.task, self.setting.now()
-        if task is None:
-            self._forget(attempt, now)
+        if (task := attempt.task) is None:
+            self._forget(attempt)
             return
-        self.tally.durations.observe(attempt.ended - attempt.started)  # type: ignore[operator]
-        if self.has_timeout and (late := self._overdue(attempt, attempt.ended)):  # type: ignore[arg-type]
+        now: Any = attempt.ended
+        self.tally.durations.observe(now - attempt.started)
+        if self.has_timeout and (late := self._overdue(attempt, now)):
             self._time_out(task, attempt, late, now)
         elif attempt.result is not None:
             task.result = attempt.result
@@ -120,6 +122,8 @@ class NodeActor(SenderDrained):
         return started + (timeout.run_timeout or inf), active + (timeout.idle_timeout or inf)
 
     def _overdue(self, attempt: Attempt, now: float) -> NodeTimeoutError | None:
+        if now - attempt.started < self._shortest_timeout:  # type: ignore[operator]
+            return None
         run, idle = self._deadlines(attempt)
         if now < run and now < idle:
             return None
@@ -191,7 +195,7 @@ class NodeActor(SenderDrained):
         if instance:
             instance.retire()
 
-    def _forget(self, attempt: Attempt, now: float) -> None:
+    def _forget(self, attempt: Attempt) -> None:
         """An attempt that had been given up has returned."""
         attempt.result = attempt.error = None
         if attempt.known_extras and attempt.known_extras.instance:

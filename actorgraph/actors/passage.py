@@ -32,7 +32,9 @@ class BarrierKeeper(StepRunner):
         if scope is None:
             scope = self._router_scope = Attempt(None)
             self.context.run(CURRENT.set, scope)
-        scope.task = task if type(task) is Task else Task(self.owner, run=self, name=task.name, frame=self.frame)
+        if type(task) is not Task:
+            task = Task(self.owner, run=self, name=task.name, frame=self.frame)  # type: ignore[arg-type]
+        scope.task = task
         if router.wants:
             answer = self.context.run(lambda: router.fn(state, **extras_for(router.wants)))
         else:

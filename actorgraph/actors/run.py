@@ -60,7 +60,7 @@ class RunActor(Actor):
     """The state that the run ended with."""
     interrupts: tuple[Interrupt, ...] = ()
     waits_for: Literal["thread", "tasks", "store", "reader", "router"] = "tasks"
-    stop: BaseException | None = None
+    halt: BaseException | None = None
     """Why the run is to end early."""
     is_draining: bool = False
     is_gated: bool = False
@@ -135,8 +135,8 @@ class RunActor(Actor):
 
     def receive(self, *, is_ending: bool = False) -> Signals:
         """Do one thing: hand chunks to the reader, open a letter, or wait for either."""
-        if self.stop and not is_ending:
-            raise self.stop
+        if self.halt and not is_ending:
+            raise self.halt
         if self.journal and not self.letters:
             self.journal.flush()
         if self.waits_for == "tasks" and self.has_chunks and self.pending and not self._has_inline_letter():
@@ -165,12 +165,12 @@ class RunActor(Actor):
         return bool(self.letters) or (not self.may_inline and self.waits_for == "tasks" and self.has_chunks)
 
     def blocking(self, job: Callable[[], _T]) -> Generator[Any, Any, _T]:
-        return (yield off_loop(job)) if self.is_async else job()  # type: ignore[no-any-return]
+        return (yield off_loop(job)) if self.is_async else job()
 
     # The rest is safe on any thread.
 
     def cancel(self, error: BaseException | None = None) -> None:
-        self.stop = self.stop or error or RunCancelledError("the run was cancelled.")
+        self.halt = self.halt or error or RunCancelledError("the run was cancelled.")
         self.give_up_tasks()
         self.tell(bool, None)
 

@@ -88,7 +88,7 @@ class Runtime(Generic[_Context]):
         if isawaitable(value):
             return _record_later(task, key, value)  # type: ignore[return-value]
         _record(task, key, value, False)
-        return value  # type: ignore[no-any-return]
+        return value
 
 
 async def _ready(value: _T) -> _T:

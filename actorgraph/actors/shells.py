@@ -46,7 +46,7 @@ def block(run: Supervisor, life: Signals) -> object:
             advance, value = life.throw, error
 
 
-def _sleep(run: Supervisor) -> None:
+def _sleep(run: Supervisor) -> Any:
     bell = _thread.allocate_lock()
     bell.acquire()
     try:

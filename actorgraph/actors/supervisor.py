@@ -157,11 +157,11 @@ class Supervisor(BarrierKeeper):
                     reporter.task_began(task)
             if chunks:
                 yield FLUSH
-            if self.stop:
-                raise self.stop
+            if self.halt:
+                raise self.halt
             self.dispatch(tasks)
             while self.pending:
-                if letters and not (chunks and len(tasks) > 1) and not self.stop:
+                if letters and not (chunks and len(tasks) > 1) and not self.halt:
                     handler, message = letters.popleft()
                     handler(message)
                     if suspended := self.suspended:
@@ -170,8 +170,8 @@ class Supervisor(BarrierKeeper):
                 else:
                     yield from self.receive()
             if self.stopped:
-                if self.stop or self.failed:
-                    raise self.stop or self._failure(self.failed)  # type: ignore[arg-type]
+                if self.halt or self.failed:
+                    raise self.halt or self._failure(self.failed)  # type: ignore[arg-type]
                 return
             self.steps += 1
 
@@ -206,7 +206,7 @@ class Supervisor(BarrierKeeper):
         who = "The error_handler of node" if task.handling else "Node"
         note = f"{who} {task.name!r} failed in step {task.frame.step + 1}, after {attempts}."
         if note not in getattr(error, "__notes__", ()):
-            BaseException.add_note(error, note) if hasattr(error, "__dict__") else None
+            vars(error).setdefault("__notes__", []).append(note)  # add_note fails on a frozen dataclass.
         return error  # type: ignore[no-any-return]
 
     def _too_many_steps(self) -> GraphRecursionError:
@@ -227,7 +227,7 @@ class Supervisor(BarrierKeeper):
         if not is_cancelled:
             log("error", "run failed", error=describe(error), **self.log_fields(self.failed))
         if self.watchers:
-            self.emit(Error(self.frame.step + 1 if self.frame else 0, self.failed and self.failed.name, error))
+            self.emit(Error(self.frame.step + 1 if self.frame else 0, self.failed.name if self.failed else None, error))
         if (journal := self.journal) and journal.is_touched and not journal.error:
             for task in self.tasks:
                 if task.is_open and task.is_settled and task.error is None:

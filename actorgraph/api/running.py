@@ -3,7 +3,7 @@
 import asyncio
 import weakref
 from collections.abc import AsyncGenerator, Callable, Generator, Mapping, Sequence
-from typing import Any, TypeVar, Unpack
+from typing import Any, TypeAlias, TypeVar, Unpack
 
 from actorgraph.actors import shells
 from actorgraph.actors.outlet import MODES, Outlet
@@ -23,7 +23,8 @@ from actorgraph.state.lending import lend_dict
 from actorgraph.state.results import NOTHING
 
 Modes = str | Sequence[str]
-Input = State | Mapping[str, Any] | Command[Any] | None
+_Given = TypeVar("_Given")
+Input: TypeAlias = _Given | Mapping[str, Any] | Command[Any] | None
 _Stream = TypeVar("_Stream")
 
 
@@ -89,7 +90,7 @@ class Running(GraphBase[State]):
         config = config or (last.config if last else None)
         request = self._request(None if last else input, config, keywords, needs_thread=False)
         request.one_step = request.is_detailed = True
-        request.frame, request.interrupt_before, request.interrupt_after = last and last.frame, (), ()
+        request.frame, request.interrupt_before, request.interrupt_after = last.frame if last else None, (), ()
         return self._run(request)
 
     def stream(
@@ -205,7 +206,7 @@ class Running(GraphBase[State]):
 def _watched(shell: Callable[..., _Stream], make_run: Callable[[], Supervisor]) -> _Stream:
     """A stream whose run can tell whether anyone still holds it."""
     stream = shell(make_run, lambda: is_held(), pass_up)
-    is_held = weakref.ref(stream)
+    is_held: Callable[[], object] = weakref.ref(stream)
     return stream
 
 

@@ -70,7 +70,9 @@ def name_of_target(target: Target) -> str:
 
 def merge(schema: Schema, frame: Frame, done: Sequence[Finished]) -> Values:
     """The values after the step."""
-    if len(done) == 1 and len(writes := done[0].result.writes) == 1:
+    if len(done) == 1 and len(writes := done[0].result.writes) == 1 and not schema.ephemeral:
+        if schema.all_plain(writes[0]):
+            return frame.values | writes[0]
         return schema.reduce(frame.values, ((done[0].name, writes[0]),), frame.step + 1)
     updates = [(task.name, update) for task in done for update in task.result.writes]
     return schema.reduce(frame.values, updates, frame.step + 1)
@@ -108,8 +110,7 @@ def route(
             _check_labels(name, exits, result.route)
         for branch in exits.branches:
             if router := branch.router:
-                # A router sees its own node's writes, and not its siblings'.
-                seen = view if len(done) == 1 else schema.view(merge(schema, frame, (task,)))
+                seen = view if len(done) == 1 else _own_view(schema, frame, task, done, view)
                 answer = routing.consult(task, router, schema.reader(router.takes)(seen))
                 if type(answer) is not str and isawaitable(answer):
                     answer = yield answer
@@ -125,6 +126,13 @@ def route(
         return Frame(values, view, tuple(reached), frame.step + 1, (), arrivals)
     tasks, held = release(topology, reached, jumps, frame.held)
     return Frame(values, view, tasks, frame.step + 1, held, arrivals)
+
+
+def _own_view(schema: Schema, frame: Frame, task: Finished, done: Sequence[Finished], view: Values) -> Values:
+    """A router sees its own node's writes, and not its siblings'."""
+    if len(done) == 2 and done[1].name == START:  # A plan's starts are no sibling.
+        return view
+    return schema.view(merge(schema, frame, (task,)))
 
 
 def resolve(topology: Topology, source: str, answer: Any, paths: dict[Any, str] | None = None) -> list[Target]:

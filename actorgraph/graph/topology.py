@@ -43,7 +43,7 @@ class Topology:
         takes = [node.input_schema for node in self.nodes.values() if node.input_schema]
         takes += [each.router.takes for group in self.branches.values() for each in group if each.router]
         self.schema = schema.extended(filter(None, takes), blueprint.rules)
-        self.first_outline: dict[str, Any] | None = earlier and (earlier.first_outline or earlier.outline)
+        self.first_outline: dict[str, Any] | None = (earlier.first_outline or earlier.outline) if earlier else None
         """The outline as compiled, if this version is a later one."""
         self._exits: dict[str, Exits] = {}
 

@@ -30,7 +30,7 @@ _copiers: dict[type, Copier] = {}
 
 def copy(value: Any, memo: Memo | None = None) -> Any:
     """A deep copy of the data in `value`. `memo` keeps cycles and shared parts as they are."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind in ATOMS:
         return value
     if kind is dict:
@@ -137,7 +137,7 @@ def is_model(kind: Any) -> bool:
 
 
 @lru_cache(maxsize=2048)
-def _copier_for(kind: type) -> Copier:
+def _copier_for(kind: Any) -> Copier:
     if kind in _copiers:
         return _copiers[kind]
     if kind is Message:
@@ -172,7 +172,7 @@ def same(one: Any, other: Any) -> bool:
     """Whether nobody could tell two values apart. Stricter than `==`, for which 1 is True."""
     if one is other:
         return True
-    kind = type(one)
+    kind: Any = type(one)
     if kind is not type(other):
         return False
     if kind in ATOMS:
@@ -180,7 +180,7 @@ def same(one: Any, other: Any) -> bool:
     if kind is list or kind is tuple:
         return len(one) == len(other) and _all_same(one, other)
     if isinstance(one, dict):
-        if kind is Message and one.id != other.id:
+        if isinstance(one, Message) and one.id != other.id:
             return False
         return len(one) == len(other) and _all_same(one, other) and _all_same(one.values(), other.values())
     copier = _copier_for(kind)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from operator import index as as_index
 from typing import Any
 
-from actorgraph.state.copies import ATOMS, Memo, copy, copy_with, only_atoms
+from actorgraph.state.copies import ATOMS, Memo, copy, copy_with
 
 _LONG = 64
 """Containers up to this length are cheaper to copy at once."""
@@ -19,8 +19,10 @@ def lend(value: Any) -> Any:
     kind = type(value)
     if kind is list and len(value) > _LONG:
         return _lent_list(value, value, set())
-    if kind is dict and (len(value) > _LONG or _holds_long_list(value)):
-        return lend_dict(value)
+    if kind is dict:
+        lent = lend_dict(value)
+        if type(lent) is dict or len(value) > _LONG or _holds_long_list(value):
+            return lent
     return copy(value)
 
 
@@ -35,8 +37,6 @@ def lend_dict(held: dict[Any, Any]) -> dict[Any, Any]:
 
 
 def _holds_long_list(held: dict[Any, Any]) -> bool:
-    if only_atoms(map(type, held.values())):
-        return False
     return any(type(value) is list and len(value) > _LONG for value in held.values())
 
 
@@ -71,7 +71,7 @@ class LentDict(dict[Any, Any]):
         dict.setdefault(self, key, default)
         return self[key]
 
-    def pop(self, key: Any, *default: Any) -> Any:  # type: ignore[override]
+    def pop(self, key: Any, *default: Any) -> Any:
         self.get(key)
         return dict.pop(self, key, *default)
 
