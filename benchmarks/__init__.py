@@ -1,0 +1,1 @@
+"""Measurements of actorgraph beside its peers. Run `python -m benchmarks --help`."""
