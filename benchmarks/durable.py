@@ -32,7 +32,8 @@ def chat(bench: Bench, turns: int, channel: Any = operator.add) -> Trial:
     class Chat(TypedDict):
         messages: Annotated[list[dict[str, str]], channel]
 
-    said = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(_texts(turns * 2))]
+    texts = _texts(turns * 2)
+    said = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)]
     builder = bench.StateGraph(Chat).add_node("reply", lambda state: {"messages": [said[len(state["messages"])]]})
     graph, threads = builder.add_edge(START, "reply").compile(bench.saver()), count()
 
@@ -40,7 +41,8 @@ def chat(bench: Bench, turns: int, channel: Any = operator.add) -> Trial:
         config = on_thread(next(threads))
         for question in said[::2]:
             state = graph.invoke({"messages": [question]}, config)
-        check(state["messages"], said)
+        # A DeltaChannel hands back LangChain messages for dicts.
+        check([dict(message)["content"] for message in state["messages"]], texts)
 
     return trial
 

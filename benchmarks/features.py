@@ -3,7 +3,7 @@
 from itertools import count
 from typing import Any
 
-from actorgraph import CachePolicy, CircuitBreaker, InMemoryCache, RateLimit, RestartPolicy, RetryPolicy
+from actorgraph import CachePolicy, CircuitBreaker, InMemoryCache, RateLimit, RetryPolicy
 from benchmarks.bench import UNLIMITED, Bench, Trial, check
 from benchmarks.workloads import add_one, add_one_async, chained, looping
 
@@ -23,6 +23,7 @@ def injection(bench: Bench, length: int) -> Trial:
 
 
 def _guarded(bench: Bench, steps: int, node: Any, **more: Any) -> Any:
+    """A restart policy is absent because only a stateful class can have one."""
     policy = {
         "retry_policy": RetryPolicy(),
         "circuit_breaker": CircuitBreaker(),
@@ -31,7 +32,6 @@ def _guarded(bench: Bench, steps: int, node: Any, **more: Any) -> Any:
         "max_concurrency": 8,
         "rate_limit": RateLimit(10**9, 1.0),
         "mailbox_size": 100,
-        "restart_policy": RestartPolicy(),
     }
     return looping(bench, steps, node, **policy, **more).add_node("spare", add_one).compile()
 
