@@ -33,6 +33,9 @@ class Clock(Protocol):
     def call_at(self, when: float, job: Job) -> Timer:
         """Run a short job, on any thread."""
 
+    def wake_at(self, when: float, job: Job) -> Timer:
+        """`call_at` for the end of a wait, which a test may skip. A time limit is no wait."""
+
 
 class SystemClock:
     """One thread runs every timer. It sleeps until the next is due, and exists only after the first."""
@@ -54,6 +57,8 @@ class SystemClock:
             start_thread("clock", self._run)  # Two at once is harmless: each keeps the timers that it takes.
             self._has_thread = True
         return timer
+
+    wake_at = call_at
 
     def _run(self) -> None:
         timers: list[tuple[float, int, Timer]] = []
