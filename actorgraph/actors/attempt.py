@@ -12,7 +12,7 @@ from actorgraph.actors.clock import Timer
 from actorgraph.actors.lanes import Starter, Suspended
 from actorgraph.commands import GraphInterrupt, ParentCommand
 from actorgraph.engine.admission import Ticket
-from actorgraph.errors import NodeCrashedError
+from actorgraph.errors import NodeCrashedError, RunCancelledError
 from actorgraph.state.lending import lend
 from actorgraph.state.results import NOTHING, Result, read_result
 from actorgraph.store.tasks import Memory
@@ -132,6 +132,8 @@ class Attempt(Struct, eq=False):
         self.thread = threading.get_ident()
         try:
             handed = self._enter(task)
+            if self.task is None:
+                raise RunCancelledError("the task was given up as it began.")
             if actor.has_timeout:
                 actor.tell(actor.watch, self)
             returned = actor.body.plain(handed)
@@ -146,7 +148,7 @@ class Attempt(Struct, eq=False):
                 and task.is_inline
                 and threading.current_thread() is threading.main_thread()
             ):
-                self.thread = None
+                self._cut_short(task)
                 raise
             self._note(task, error)
         self._leave(task)
@@ -167,8 +169,10 @@ class Attempt(Struct, eq=False):
             # Inline, the asyncio task is the caller's, and cancelling it cancels the run.
             is_cancelled = task.is_inline and self.suspended is not None and self.suspended.is_cancelled()
             if is_cancelled or isinstance(error, GeneratorExit):
+                self._cut_short(task)
                 return
             if isinstance(error, KeyboardInterrupt) and task.is_inline:
+                self._cut_short(task)
                 raise
             self._note(task, error)
         self._leave(task)
@@ -204,6 +208,12 @@ class Attempt(Struct, eq=False):
         self.error = error
         if isinstance(error, Exception):
             self.verdict = self.actor.judge(error)
+
+    def _cut_short(self, task: Task) -> None:
+        """The caller itself was stopped, which is no outcome of the node's."""
+        self.thread, self.error = None, RunCancelledError("the caller was cancelled.")
+        self.actor.tell(self.actor.cancel, task)
+        self._leave(task)
 
     def _leave(self, task: Task) -> None:
         run = task.run

@@ -133,16 +133,13 @@ class NodeActor(SenderDrained):
         self.tally.timeouts += 1
         self._end(task, attempt, now, is_crash=True)
         # The slot is kept until a worker has asked the policies, which may be user code.
-        judged = task.attempt = Attempt(task, self, now, now, error=error)
+        judged = task.attempt = Attempt(task, self, now, now, error=error, verdict=Verdict())
 
         def judge() -> None:
             judged.verdict = self.judge(error)
             self.tell(self._judged, judged)
 
-        if all(isinstance(each.retry_on, type | tuple) or _is_default(each) for each in self.policy.retry_policy):
-            judge()
-        else:
-            pool.submit(judge)
+        pool.submit(judge)
 
     def _judged(self, judged: Attempt) -> None:
         if task := judged.task:
@@ -323,10 +320,6 @@ class NodeActor(SenderDrained):
         self.advance()
         if not self.tasks:
             self._drop_instance()
-
-
-def _is_default(policy: RetryPolicy) -> bool:
-    return policy.retry_on is RetryPolicy.retry_on
 
 
 def _retry_after(error: BaseException) -> float:

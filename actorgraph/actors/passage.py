@@ -155,7 +155,7 @@ class BarrierKeeper(StepRunner):
         journal: Any = self.journal
         self.waits_for = "store"
         while journal.in_flight > lag and not journal.error:
-            yield from self.receive(is_ending=True)
+            yield from self.receive()
         if journal.error:
             raise journal.error
 

@@ -8,6 +8,7 @@ from time import perf_counter
 from typing import Any
 
 from actorgraph.actors.attempt import Task
+from actorgraph.actors.clock import system_clock
 from actorgraph.actors.guardian import Guardian
 from actorgraph.actors.journal import Journal
 from actorgraph.actors.metrics import BATCH
@@ -33,6 +34,7 @@ from actorgraph.logs import log, uses_structlog
 from actorgraph.store.records import Address
 
 _BREATH_SECONDS = 0.005
+_PARTING_SECONDS = 1.0
 _next_breath = 0.0
 
 
@@ -79,8 +81,8 @@ class Supervisor(BarrierKeeper):
         except BaseException as error:
             self._abort(error)
             # A reader that closes its stream may be the garbage collector, on a thread that must not wait.
-            while self.journal and self.journal.in_flight and not isinstance(error, GeneratorExit):
-                yield from self.receive(is_ending=True)
+            if self.journal and self.journal.in_flight and not isinstance(error, GeneratorExit):
+                yield from self._await_last_writes(self.journal)
         finally:
             if timer:
                 timer.cancel()
@@ -228,7 +230,7 @@ class Supervisor(BarrierKeeper):
             log("error", "run failed", error=describe(error), **self.log_fields(self.failed))
         if self.watchers:
             self.emit(Error(self.frame.step + 1 if self.frame else 0, self.failed.name if self.failed else None, error))
-        if (journal := self.journal) and journal.is_touched and not journal.error:
+        if (journal := self.journal) and journal.is_touched and not journal.error and not self._is_at_rest(journal):
             for task in self.tasks:
                 if task.is_open and task.is_settled and task.error is None:
                     task.is_open = False
@@ -238,6 +240,26 @@ class Supervisor(BarrierKeeper):
             # A run that close() stopped is left as a crash would leave it, for recover().
             status = "running" if isinstance(error, GraphClosedError) else self.status
             journal.end(status, asked, "" if is_cancelled else describe(error))
+
+    def _is_at_rest(self, journal: Journal) -> bool:
+        """Whether the thread's end or pause has been sent to the store, so that it stays the last word."""
+        return journal.line.head.status in ("done", "paused") and not journal.line.has_changes
+
+    def _await_last_writes(self, journal: Journal) -> Signals:
+        """A run that was told to stop waits only so long, since a stuck store may be why."""
+        over: list[None] = []
+
+        def end_wait() -> None:
+            over.append(None)
+            self.tell(bool, None)
+
+        journal.store.tell(journal.store.after_commit, end_wait)
+        timer = system_clock.call_at(system_clock.now() + _PARTING_SECONDS, end_wait)
+        if self.status == "failed" and not self.halt:
+            timer.cancel()
+        while self.letters or not over:
+            yield from self.receive(is_ending=True)
+        timer.cancel()
 
     def _leave(self) -> None:
         guardian = self.guardian

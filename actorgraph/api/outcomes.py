@@ -51,7 +51,10 @@ def pass_up(run: Supervisor) -> None:
     """A subgraph's pause, or its command to the parent, leaves through the node that called it."""
     if run.parent_task:
         if run.status == "paused" and not run.request.one_step:
-            raise GraphInterrupt(run.interrupts)
+            extras = run.request.caller.extras  # type: ignore[union-attr]
+            # Kept with the attempt, so that a node that gathers several subgraphs loses no question.
+            extras.pause = GraphInterrupt((*(extras.pause.interrupts if extras.pause else ()), *run.interrupts))
+            raise extras.pause
         if run.handed_up:
             raise ParentCommand(run.handed_up)
 

@@ -3,7 +3,7 @@
 import asyncio
 import weakref
 from collections.abc import AsyncGenerator, Callable, Generator, Mapping, Sequence
-from typing import Any, TypeAlias, TypeVar, Unpack
+from typing import Any, TypeAlias, TypeVar, Unpack, overload
 
 from actorgraph.actors import shells
 from actorgraph.actors.outlet import MODES, Outlet
@@ -26,11 +26,27 @@ Modes = str | Sequence[str]
 _Given = TypeVar("_Given")
 Input: TypeAlias = _Given | Mapping[str, Any] | Command[Any] | None
 _Stream = TypeVar("_Stream")
+_Keyed = TypeVar("_Keyed", bound=Mapping[str, Any])
 
 
 class Running(GraphBase[State]):
     def _run(self, request: Request, outlet: Outlet | None = None) -> Supervisor:
         return Supervisor(self.guardian, self.options, request, outlet)
+
+    @overload
+    def invoke(
+        self: "Running[_Keyed]", input: Input[_Keyed], config: Config | None = None, **keywords: Unpack[RunOptions]
+    ) -> _Keyed: ...
+
+    @overload
+    def invoke(
+        self,
+        input: Input[State],
+        config: Config | None = None,
+        *,
+        stream_mode: Modes = ...,
+        **keywords: Unpack[RunOptions],
+    ) -> Any: ...
 
     def invoke(
         self,
@@ -44,6 +60,21 @@ class Running(GraphBase[State]):
         if stream_mode != "values":
             return list(self.stream(input, config, stream_mode=stream_mode, **keywords))
         return state_of(shells.finish(self._run(self._request(input, config, keywords))))
+
+    @overload
+    async def ainvoke(
+        self: "Running[_Keyed]", input: Input[_Keyed], config: Config | None = None, **keywords: Unpack[RunOptions]
+    ) -> _Keyed: ...
+
+    @overload
+    async def ainvoke(
+        self,
+        input: Input[State],
+        config: Config | None = None,
+        *,
+        stream_mode: Modes = ...,
+        **keywords: Unpack[RunOptions],
+    ) -> Any: ...
 
     async def ainvoke(
         self,
