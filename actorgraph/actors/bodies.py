@@ -23,6 +23,10 @@ class Body(NamedTuple):
 
 
 def body_of(node: Node) -> Body:
+    if node.policy.executor:
+        from actorgraph.actors.remote import remote_call  # Most programs never need cloudpickle.
+
+        return Body(None, remote_call(node))
     call, fn = node.call, node.call.fn
     if node.subgraph:
         mappers = (node.input_mapper, node.output_mapper)
