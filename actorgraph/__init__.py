@@ -17,6 +17,7 @@ from actorgraph.api.background import Run
 from actorgraph.api.builder import Plan, StateGraph
 from actorgraph.api.compiled import CompiledGraph
 from actorgraph.api.history import TimeTravel
+from actorgraph.api.insight.health import Health
 from actorgraph.api.outcomes import Outcome, StepResult
 from actorgraph.api.recovery import Recovery, ThreadProblem
 from actorgraph.api.snapshots import PregelTask, StateSnapshot
@@ -113,6 +114,7 @@ __all__ = [
     "GraphEdited",
     "GraphInterrupt",
     "GraphRecursionError",
+    "Health",
     "InMemoryCache",
     "InMemorySaver",
     "IncompatibleThreadError",

@@ -1,5 +1,6 @@
 """The metrics actor: it folds what runs report, in batches, and exports it."""
 
+import threading
 from collections import Counter, deque
 
 from actorgraph.actors.mailbox import ThreadDrained
@@ -30,6 +31,13 @@ class MetricsActor(ThreadDrained):
     def nudge(self) -> None:
         if not self.letters:
             self.tell(self.fold, None)
+
+    def catch_up(self, timeout: float) -> None:
+        """Block until all that was reported before this call is folded, or for `timeout` seconds."""
+        folded = threading.Event()
+        self.tell(self.fold, None)
+        self.tell(threading.Event.set, folded)
+        folded.wait(timeout)
 
     def fold(self, _: None = None) -> None:
         for _each in range(len(self.barriers)):

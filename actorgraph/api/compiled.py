@@ -6,13 +6,13 @@ from actorgraph.api import configs
 from actorgraph.api.base import State
 from actorgraph.api.configs import Config
 from actorgraph.api.editing import Editing
+from actorgraph.api.observing import Observing
 from actorgraph.api.operating import Operating
 from actorgraph.api.options import checked_options, unknown_gates
-from actorgraph.api.recovery import Recovering
 from actorgraph.errors import GraphConfigError
 
 
-class CompiledGraph(Recovering[State], Editing[State], Operating[State]):
+class CompiledGraph(Observing[State], Editing[State], Operating[State]):
     """Made by `StateGraph.compile`. Any number of threads and event loops may use one at once."""
 
     def with_config(self, config: Config | None = None, **options: Any) -> Self:

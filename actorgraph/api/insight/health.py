@@ -1,0 +1,156 @@
+"""A graph's health at one moment, as plain data."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from actorgraph.actors.checkpoint import CheckpointActor
+from actorgraph.actors.guardian import Guardian
+from actorgraph.actors.node import NodeActor
+from actorgraph.actors.supervisor import Supervisor
+from actorgraph.actors.tallies import NodeTally
+from actorgraph.api.insight.node_reasons import node_trouble, oldest_attempt
+from actorgraph.api.insight.run_reasons import run_reason, step_of, store_trouble, unfinished
+from actorgraph.api.insight.stacks import CodeLine, Stacks
+from actorgraph.api.insight.survey import census_of
+from actorgraph.api.insight.wording import cause, encodable
+from actorgraph.graph.parts import Node
+
+MAX_RUNS = 100
+_SLOW_COMMIT = 5.0
+_UNUSED = NodeTally()
+
+
+class NodeHealth(Struct, kw_only=True):
+    name: str
+    status: str = "ok"
+    """Or "hung", "circuit", "restart", "mailbox" or "paused", with `why` to explain."""
+    why: str | None = None
+    running: int = 0
+    waiting: int = 0
+    circuit: Literal["closed", "open", "half_open"] | None
+    succeeded: int
+    failed: int
+    refused: int
+    retries: int
+    timeouts: int
+    restarts: int
+    mean_seconds: float | None
+    last_error: str | None
+    last_error_at: float | None
+    """In seconds since the epoch."""
+    running_seconds: float | None = None
+    stack: list[CodeLine] = []
+    """Of the call that has run longest, outermost first."""
+
+
+class RunHealth(Struct):
+    id: str
+    thread_id: str | None
+    step: int
+    seconds: float
+    nodes: list[str]
+    """Those that the step still waits for."""
+    waits_for: str
+    why: str
+
+
+class StoreHealth(Struct, kw_only=True):
+    kind: str
+    status: Literal["ok", "slow", "failing"]
+    why: str | None
+    commits: int
+    failures: int
+    last_error: str | None
+    bytes: int | None
+    threads: dict[str, int]
+    """By status."""
+    open_interrupts: int
+
+
+class Health(Struct, kw_only=True):
+    graph: str
+    version: int
+    status: Literal["ok", "degraded", "failing", "closed"]
+    problems: list[str]
+    nodes: dict[str, NodeHealth]
+    live_runs: int
+    runs: list[RunHealth]
+    """The oldest `MAX_RUNS` of them."""
+    store: StoreHealth | None
+
+
+def health_of(guardian: Guardian, store: CheckpointActor | None, slow_after: float) -> Health:
+    name, topology = guardian.setting.name, guardian.topology
+    stored = _store(store, name, min(slow_after, _SLOW_COMMIT)) if store else None
+    stacks, now, runs = Stacks(), guardian.setting.now(), list(guardian.runs)
+    nodes = [_node(node, guardian, now, stacks, slow_after) for node in topology.nodes.values()]
+    problems = [each.why for each in (stored, *nodes) if each and each.why]
+    is_failing = stored is not None and stored.status == "failing"
+    return Health(
+        graph=encodable(name),
+        version=topology.version,
+        status="closed" if guardian.is_closed else "failing" if is_failing else "degraded" if problems else "ok",
+        problems=problems,
+        nodes={node.name: node for node in nodes},
+        live_runs=len(runs),
+        runs=[_run(run, now, stacks) for run in runs[:MAX_RUNS]],
+        store=stored,
+    )
+
+
+def _node(node: Node, guardian: Guardian, now: float, stacks: Stacks, slow_after: float) -> NodeHealth:
+    tally = guardian.metrics.nodes.get(node.name, _UNUSED)
+    attempts = sum(tally.durations.counts)
+    health = NodeHealth(
+        name=encodable(node.name),
+        circuit="closed" if node.policy.circuit_breaker else None,
+        succeeded=tally.succeeded,
+        failed=tally.failed,
+        refused=tally.refused,
+        retries=tally.retries,
+        timeouts=tally.timeouts,
+        restarts=tally.restarts,
+        mean_seconds=tally.durations.total / attempts if attempts else None,
+        last_error=tally.last_error,
+        last_error_at=tally.last_error_at or None,
+    )
+    if node.actor:
+        _add_load(health, node.actor, now, stacks)
+        if trouble := node_trouble(node.actor, now, stacks, slow_after):
+            health.status, health.why = trouble.kind, encodable(f"Node {node.name!r}: {trouble.text}.")
+    return health
+
+
+def _add_load(health: NodeHealth, actor: NodeActor, now: float, stacks: Stacks) -> None:
+    admission = actor.admission
+    health.running, health.waiting = len(admission.running), admission.waiting
+    health.circuit = admission.circuit.state if admission.circuit else None
+    if oldest := oldest_attempt(actor):
+        health.running_seconds, health.stack = max(now - oldest[0], 0.0), stacks.of(oldest[1])
+    elif abandoned := list(actor.abandoned):
+        health.stack = stacks.of(abandoned[0])
+
+
+def _run(run: Supervisor, now: float, stacks: Stacks) -> RunHealth:
+    thread, nodes = run.request.thread_id, dict.fromkeys(encodable(task.name) for task in unfinished(run))
+    age = max(now - run.began, 0.0)
+    return RunHealth(run.id, thread and encodable(thread), step_of(run), age, list(nodes), *run_reason(run, stacks))
+
+
+def _store(store: CheckpointActor, graph: str, slow_after: float) -> StoreHealth:
+    census = census_of(store)
+    trouble = store_trouble(store, slow_after) or (census.error and f"it cannot be read ({cause(census.error)})")
+    error = store.last_error or census.error
+    status: Literal["ok", "slow", "failing"] = "ok" if not trouble else "failing" if error else "slow"
+    return StoreHealth(
+        kind=type(store.saver).__name__,
+        status=status,
+        why=f"The store is {status}: {trouble}." if trouble else None,
+        commits=sum(store.commit_seconds.counts),
+        failures=store.failures,
+        last_error=error,
+        bytes=census.size,
+        threads=census.statuses(graph),
+        open_interrupts=census.open_interrupts(graph),
+    )
