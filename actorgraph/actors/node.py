@@ -259,7 +259,7 @@ class NodeActor(SenderDrained):
             if self._alarm:
                 self._alarm.cancel()
             self._alarm_at = when
-            self._alarm = self.setting.clock.call_at(when, self._ring) if when < inf else None
+            self._alarm = self.setting.clock.wake_at(when, self._ring) if when < inf else None
 
     def _ring(self) -> None:
         self.tell(self._wake, None)

@@ -13,7 +13,7 @@ from actorgraph.actors.run import Signals
 from actorgraph.actors.runtime import extras_for
 from actorgraph.actors.superstep import StepRunner
 from actorgraph.commands import START, Overwrite
-from actorgraph.engine.barrier import Done, Finished, Frame, Target, blamed, name_of_target
+from actorgraph.engine.barrier import Done, Finished, Frame, Target, blamed, merge, name_of_target, route
 from actorgraph.events import GraphEdited, RouteDispatched, StateUpdate
 from actorgraph.graph.calls import Call
 from actorgraph.graph.topology import Topology
@@ -44,18 +44,35 @@ class BarrierKeeper(StepRunner):
     def _routed(self, source: str, targets: list[Target]) -> None:
         self.emit(RouteDispatched(self.frame.step + 1, source, tuple(map(name_of_target, targets))))
 
-    def _before_routing(
-        self, topology: Topology, done: Sequence[Finished], values: Values
-    ) -> Generator[Any, Any, tuple[Topology, Sequence[Finished], Values]]:
-        self.waits_for = "router"
-        if self.sent:
-            values = self._apply_sent(values)
-        if self._planning and self.request.planner:
-            yield from self._planning.plan(values)
-            topology = self._planning.topology()
-            if self._planning.starts:
-                done = [*done, Done(START, Result(goto=self._planning.starts, follow_edges=False))]
-        return topology, done, values
+    def _pass_barrier(self, done: Sequence[Finished]) -> Generator[Any, Any, Frame]:
+        """Move to the graph's newest version, and to the next frame."""
+        if self.needs_care:
+            return self._pass_with_care(done)
+        ran_on, frame = self.topology, self.frame
+        topology = self.topology = self.guardian.topology
+        return route(topology, ran_on, frame, done, merge(topology.schema, frame, done), self)
+
+    def _pass_with_care(self, done: Sequence[Finished]) -> Generator[Any, Any, Frame]:
+        ran_on, before, planning, self.waits_for = self.topology, self.frame, self._planning, "router"
+        try:
+            topology = planning.topology() if planning else self.guardian.topology
+            values = merge(topology.schema, before, done)
+            if self.sent:
+                values = self._apply_sent(values)
+            if planning and self.request.planner:
+                yield from planning.plan(values)
+                topology = planning.topology()
+                if planning.starts:
+                    done = [*done, Done(START, Result(goto=planning.starts, follow_edges=False))]
+            self.frame = yield from route(topology, ran_on, before, done, values, self)
+        except BaseException:
+            self._blame(done)
+            raise
+        self.topology = topology
+        yield from self._after_routing(done)
+        if self.watchers or self.reporter:
+            self._report_barrier(ran_on, before, done)
+        return self.frame
 
     def _apply_sent(self, values: Values) -> Values:
         schema = self.topology.schema
@@ -71,7 +88,7 @@ class BarrierKeeper(StepRunner):
                 self.applied = (*self.applied, applied)
         return values
 
-    def _after_routing(self, ran_on: Topology, before: Frame, done: Sequence[Finished]) -> Signals:
+    def _after_routing(self, done: Sequence[Finished]) -> Signals:
         request, frame = self.request, self.frame
         self.is_gated = not request.revision and self._meets_gate(done)
         if self.sent is not None and (self.is_gated or not frame.next):
@@ -97,7 +114,6 @@ class BarrierKeeper(StepRunner):
         for applied in self.applied:
             applied.set_result(None)
         self.applied = ()
-        self._report_barrier(ran_on, before, done)
 
     def _report_barrier(self, ran_on: Topology, before: Frame, done: Sequence[Finished]) -> None:
         if self.watchers:
@@ -136,9 +152,9 @@ class BarrierKeeper(StepRunner):
         written = self.written or {}
         self.written = written | {key: written.get(key, []) + writes for key, writes in added.items()}
 
-    def _before_step(self) -> Generator[Any, Any, bool]:
+    def _stops_before_step(self) -> Generator[Any, Any, bool]:
         """Wait for whatever must come first. Returns whether the run stops here."""
-        if self.request.one_step and self.steps:
+        if self.is_gated or self.request.revision or (self.request.one_step and self.steps):
             return True
         if self.is_draining:
             raise self.closed_error()

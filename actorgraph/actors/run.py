@@ -145,9 +145,6 @@ class RunActor(Actor):
             handler, message = self.letters.popleft()
             if not is_ending or getattr(handler, "__self__", None) is self.journal:
                 handler(message)
-            if suspended := self.suspended:
-                self.suspended = None
-                yield suspended
         else:
             yield WAIT
 

@@ -27,9 +27,14 @@ class StepRunner(RunActor):
         for target in frame.next:
             name, arg = (target, NOTHING) if type(target) is str else (target.node, target.arg)  # type: ignore[union-attr]
             tasks.append(Task(owner, False, (), 0, 0, 0.0, self, nodes[name], name, len(tasks), frame, arg))  # type: ignore[arg-type]
+        if self.reporter and self.reporter.follows_tasks:
+            for task in tasks:
+                self.reporter.task_began(task)
         return tasks
 
     def dispatch(self, tasks: list[Task]) -> None:
+        if self.halt:
+            raise self.halt
         if self.memories:
             tasks = [task for task in tasks if not self._recall(task, self.memories.get(task.index))]
             self.memories = None

@@ -20,8 +20,8 @@ from actorgraph.actors.request import Options, Request
 from actorgraph.actors.run import FLUSH, Signals
 from actorgraph.actors.tallies import describe
 from actorgraph.actors.watchers import LOG_CONTEXT
-from actorgraph.commands import START, GraphInterrupt
-from actorgraph.engine.barrier import Finished, merge, route
+from actorgraph.commands import GraphInterrupt
+from actorgraph.engine.barrier import Finished, merge
 from actorgraph.errors import (
     GraphClosedError,
     GraphRecursionError,
@@ -118,59 +118,38 @@ class Supervisor(BarrierKeeper):
             watcher.run_started(self)
 
     def _supersteps(self, done: Sequence[Finished]) -> Signals:
+        """Pass a barrier and run a step, in turn, until the run ends or pauses."""
         global _next_breath
-        guardian, letters, limit = self.guardian, self.letters, self.request.recursion_limit
-        reporter, metrics = self.reporter, guardian.metrics
-        chunks = reporter.outlet.chunks if reporter and self.is_reader else None
+        letters, request, metrics = self.letters, self.request, self.guardian.metrics
+        chunks = self.reporter.outlet.chunks if self.reporter and self.is_reader else None
         while True:
             began = perf_counter()
             if done:
-                frame, ran_on = self.frame, self.topology
-                try:
-                    topology = self._planning.topology() if self._planning else guardian.topology
-                    values = merge(topology.schema, frame, done)
-                    if self.needs_care:
-                        topology, done, values = yield from self._before_routing(topology, done, values)
-                    after = yield from route(topology, ran_on, frame, done, values, self)
-                except BaseException:
-                    self._blame(done)
-                    raise
-                self.frame, self.topology = after, topology
+                self.frame = yield from self._pass_barrier(done)
                 if self.steps:
                     metrics.barriers.append(perf_counter() - began)
                     if not self.steps & 255 and len(metrics.barriers) > BATCH:
                         metrics.nudge()
-                if self.needs_care:
-                    yield from self._after_routing(ran_on, frame, done)
-                elif not after.next and done[0].name != START:
-                    self._note_handed_up(done)
-            if not self.frame.next or self.is_gated or self.request.revision:
+            if not self.frame.next or (self.needs_care and (yield from self._stops_before_step())):
                 return
-            if self.needs_care and (yield from self._before_step()):
-                return
-            if self.steps >= limit:
+            if self.steps >= request.recursion_limit:
                 raise self._too_many_steps()
             if self.is_async and began > _next_breath:  # Nodes that never suspend must not starve the loop.
                 _next_breath = began + _BREATH_SECONDS
                 yield asyncio.sleep(0)
             done = tasks = self.plan_tasks()
-            if reporter and reporter.follows_tasks:
-                for task in tasks:
-                    reporter.task_began(task)
             if chunks:
                 yield FLUSH
-            if self.halt:
-                raise self.halt
             self.dispatch(tasks)
             while self.pending:
                 if letters and not (chunks and len(tasks) > 1) and not self.halt:
                     handler, message = letters.popleft()
                     handler(message)
-                    if suspended := self.suspended:
-                        self.suspended = None
-                        yield suspended
                 else:
                     yield from self.receive()
+                if suspended := self.suspended:
+                    self.suspended = None
+                    yield suspended
             if self.stopped:
                 if self.halt or self.failed:
                     raise self.halt or self._failure(self.failed)  # type: ignore[arg-type]
@@ -181,6 +160,8 @@ class Supervisor(BarrierKeeper):
         """The run has finished or paused."""
         frame = self.frame
         self.values = frame.values
+        if not (self.stopped or self.handed_up):
+            self._note_handed_up(self.tasks)
         questions = [task.error.interrupts for task in self.tasks if isinstance(task.error, GraphInterrupt)]
         if questions:
             self.interrupts = tuple(each for interrupts in questions for each in interrupts)

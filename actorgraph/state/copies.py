@@ -173,7 +173,7 @@ def same(one: Any, other: Any) -> bool:
     if one is other:
         return True
     kind: Any = type(one)
-    if kind is not type(other):
+    if type(one) is not type(other):
         return False
     if kind in ATOMS:
         return bool(one == other) and (kind is not float or repr(one) == repr(other))
