@@ -67,6 +67,7 @@ class NodeActor(SenderDrained):
             self._forget(attempt)
             return
         now: Any = attempt.ended
+        attempt.started = now if attempt.started is None else attempt.started
         self.tally.durations.observe(now - attempt.started)
         if self.has_timeout and (late := self._overdue(attempt, now)):
             self._time_out(task, attempt, late, now)
@@ -105,7 +106,7 @@ class NodeActor(SenderDrained):
 
     def watch(self, attempt: Attempt) -> None:
         """Time an attempt out if it is overdue; otherwise look again when it would be."""
-        if (task := attempt.task) is None or attempt.ended is not None:
+        if (task := attempt.task) is None or attempt.started is None or attempt.ended is not None:
             return
         now = self.setting.now()
         if late := self._overdue(attempt, now):
@@ -279,7 +280,7 @@ class NodeActor(SenderDrained):
             attempt = task.attempt
             if task.is_settled:
                 self._settle(task, task.error)
-            elif attempt and attempt.task and attempt.started is not None:
+            elif attempt and attempt.task and (attempt.started is not None or attempt.suspended):
                 admission.running[task] = None
                 if attempt.ended is not None or self.has_timeout:
                     self.tell(self.watch if attempt.ended is None else self.finished, attempt)

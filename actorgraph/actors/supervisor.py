@@ -19,6 +19,7 @@ from actorgraph.actors.reporter import Reporter
 from actorgraph.actors.request import Options, Request
 from actorgraph.actors.run import FLUSH, Signals
 from actorgraph.actors.tallies import describe
+from actorgraph.actors.tokens import TOKENS
 from actorgraph.actors.watchers import LOG_CONTEXT
 from actorgraph.commands import GraphInterrupt
 from actorgraph.engine.barrier import Finished, merge
@@ -112,7 +113,7 @@ class Supervisor(BarrierKeeper):
         watchers = [each for each in self.guardian.watchers if each.wants(self)]
         watchers += [LOG_CONTEXT] if uses_structlog() else []
         if (reporter := self.reporter) and reporter.is_watcher:
-            watchers.append(reporter)
+            watchers += [reporter, TOKENS] if "messages" in reporter.modes else [reporter]
         self.watchers, self.routed = tuple(watchers), self._routed if watchers else None
         for watcher in watchers:
             watcher.run_started(self)

@@ -50,7 +50,7 @@ class StepResult:
 def pass_up(run: Supervisor) -> None:
     """A subgraph's pause, or its command to the parent, leaves through the node that called it."""
     if run.parent_task:
-        if run.status == "paused" and not run.request.one_step:
+        if (run.status == "paused" or run.is_gated) and not (run.request.one_step or run.handed_up):
             extras = run.request.caller.extras  # type: ignore[union-attr]
             # Kept with the attempt, so that a node that gathers several subgraphs loses no question.
             extras.pause = GraphInterrupt((*(extras.pause.interrupts if extras.pause else ()), *run.interrupts))
