@@ -7,6 +7,7 @@ unless it is withdrawn first.
 from collections import OrderedDict
 from collections.abc import Hashable
 from heapq import heappop, heappush
+from itertools import count
 from math import inf
 from typing import Any, Literal
 
@@ -58,6 +59,8 @@ class Retry(Struct):
     ticket: Any
     error: BaseException
     delay: float
+    attempt: int
+    """The one that failed. With no delay, the ticket has already begun its next."""
 
 
 class CircuitMoved(Struct):
@@ -71,7 +74,7 @@ Order = Start | Settle | Retry | CircuitMoved
 class Admission:
     __slots__ = (
         *("name", "policy", "limit", "circuit", "rate", "restarts", "paused", "is_starting", "abandoned"),
-        *("running", "nested", "retries", "lines", "sleeping", "_alarms", "waiting"),
+        *("running", "nested", "retries", "lines", "sleeping", "_alarms", "_order", "waiting"),
     )
 
     def __init__(self, name: str, policy: NodePolicy, is_stateful: bool = False) -> None:
@@ -84,6 +87,7 @@ class Admission:
         self.is_starting = False
         """While one attempt builds the node's instance, the others wait for it."""
         self.abandoned = 0
+        self._order = count()
         self.forget_tickets()
 
     def forget_tickets(self) -> None:
@@ -129,7 +133,7 @@ class Admission:
             delay = retry.interval(ticket.attempts) * (1 - luck / 2 if retry.jitter else 1)
             ticket.due = now + max(delay, least)
             self._enqueue(ticket, now)
-            orders = [Retry(ticket, error, max(delay, least))]
+            orders = [Retry(ticket, error, max(delay, least), ticket.attempts)]
         else:
             opened = self.circuit and self.circuit.failed(ticket.epoch, now)
             orders = [*([CircuitMoved(ticket, True)] if opened else []), Settle(ticket, error)]
@@ -255,7 +259,7 @@ class Admission:
         self.waiting += 1
         if ticket.due > now:
             self.sleeping[ticket] = None
-            heappush(self._alarms, (ticket.due, id(ticket), ticket))
+            heappush(self._alarms, (ticket.due, next(self._order), ticket))
         elif ticket.callers:
             self.nested[ticket] = None
         elif ticket.due:
