@@ -11,13 +11,15 @@ from actorgraph.api.operating import Operating
 from actorgraph.api.options import checked_options, unknown_gates
 from actorgraph.errors import GraphConfigError
 
+_CONFIG_KEYS: tuple[str, ...] = ("configurable", "metadata", "tags", "run_name")
+
 
 class CompiledGraph(Observing[State], Editing[State], Operating[State]):
     """Made by `StateGraph.compile`. Any number of threads and event loops may use one at once."""
 
     def with_config(self, config: Config | None = None, **options: Any) -> Self:
         """A copy with a default run config, or other compile options. It shares this one's actors and edits."""
-        defaults = {key: options.pop(key) for key in ("configurable", "metadata", "tags", "run_name") if key in options}
+        defaults = {key: options.pop(key) for key in _CONFIG_KEYS if key in options}
         merged = configs.merged(configs.merged(self.config, config), defaults)
         merged = {key: value for key, value in merged.items() if key not in options}
         changed = self._with(**checked_options(options))

@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING, Any
 
 from actorgraph.api import configs
 from actorgraph.api.base import State
-from actorgraph.api.insight.health import Health, health_of
+from actorgraph.api.insight.health import Health, health_of, overview
 from actorgraph.api.insight.node_reasons import Reason
 from actorgraph.api.insight.run_reasons import run_reason, store_trouble
 from actorgraph.api.insight.stacks import Stacks
 from actorgraph.api.insight.survey import PATIENCE, aside
-from actorgraph.api.insight.thread_reasons import thread_reason
+from actorgraph.api.insight.thread_reasons import thread_reason, unknown_thread
 from actorgraph.api.insight.wording import cause, count, encodable
 from actorgraph.api.recovery import Recovering
 from actorgraph.errors import ActorGraphError
@@ -18,8 +18,6 @@ from actorgraph.store.records import Address
 if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry
     from prometheus_client.registry import Collector
-
-_LISTED_RUNS = 20
 
 
 class Observing(Recovering[State]):
@@ -51,7 +49,7 @@ class Observing(Recovering[State]):
 
     def why(self, id: Any = None) -> str:
         """One sentence on what a thread or a live run waits for; with no id, a line for each problem and run."""
-        return self._overview() if id is None else self.explain(id).text
+        return "\n".join(overview(self.health())) if id is None else self.explain(id).text
 
     def explain(self, id: Any) -> Reason:
         """`why`'s sentence as `text`, with a word for programs as `kind`."""
@@ -65,18 +63,8 @@ class Observing(Recovering[State]):
         queued = sum(each.frame is None for each in runs if each is not run)
         return Reason(kind, f"{text[:-1]}; the thread has {count(queued, 'more run')} queued." if queued else text)
 
-    def _overview(self) -> str:
-        health = self.health()
-        lines = [*health.problems, *(run.why for run in health.runs[:_LISTED_RUNS])]
-        if health.live_runs > _LISTED_RUNS:
-            lines.append(f"And {count(health.live_runs - _LISTED_RUNS, 'newer run')}.")
-        lines += [] if health.live_runs else ["No run is live."]
-        if health.store and (paused := health.store.threads["paused"]):
-            lines.append(f"The store has {count(paused, 'paused thread')}.")
-        return "\n".join(lines)
-
     def _stored_reason(self, thread_id: str) -> Reason:
-        unknown = Reason("unknown", f"No live run or stored thread has the id {thread_id!r}.")
+        unknown = unknown_thread(thread_id)
         if (store := self.checkpoints) is None:
             return unknown
         try:

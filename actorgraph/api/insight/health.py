@@ -13,10 +13,11 @@ from actorgraph.api.insight.node_reasons import node_trouble, oldest_attempt
 from actorgraph.api.insight.run_reasons import run_reason, step_of, store_trouble, unfinished
 from actorgraph.api.insight.stacks import CodeLine, Stacks
 from actorgraph.api.insight.survey import census_of
-from actorgraph.api.insight.wording import cause, encodable
+from actorgraph.api.insight.wording import cause, count, encodable
 from actorgraph.graph.parts import Node
 
 MAX_RUNS = 100
+_LISTED_RUNS = 20
 _SLOW_COMMIT = 5.0
 _UNUSED = NodeTally()
 
@@ -97,6 +98,18 @@ def health_of(guardian: Guardian, store: CheckpointActor | None, slow_after: flo
         runs=[_run(run, now, stacks) for run in runs[:MAX_RUNS]],
         store=stored,
     )
+
+
+def overview(health: Health) -> list[str]:
+    """A sentence for each problem, and for each of the oldest runs."""
+    lines = [*health.problems, *(run.why for run in health.runs[:_LISTED_RUNS])]
+    if health.live_runs > _LISTED_RUNS:
+        lines.append(f"And {count(health.live_runs - _LISTED_RUNS, 'newer run')}.")
+    if not health.live_runs:
+        lines.append("No run is live.")
+    if health.store and (paused := health.store.threads["paused"]):
+        lines.append(f"The store has {count(paused, 'paused thread')}.")
+    return lines
 
 
 def _node(node: Node, guardian: Guardian, now: float, stacks: Stacks, slow_after: float) -> NodeHealth:

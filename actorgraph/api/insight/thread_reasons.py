@@ -38,6 +38,10 @@ def thread_reason(
     return Reason(kind, encodable(f"Thread {thread_id!r} {text}."))
 
 
+def unknown_thread(thread_id: str) -> Reason:
+    return Reason("unknown", f"No live run or stored thread has the id {thread_id!r}.")
+
+
 def _standing(head: Head, step: int, tasks: list[tuple[str, Memory]], quotes: bool) -> Reason:
     ago, names = span(time.time() - head.updated), listed(name for name, _ in tasks if name != START)
     where = f"at step {step + 1}" + (f", before {names}" if names else "")
