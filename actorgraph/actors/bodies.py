@@ -4,7 +4,7 @@ import asyncio
 import threading
 from collections.abc import Callable
 from functools import partial
-from inspect import isawaitable
+from inspect import isawaitable, signature
 from typing import Any, NamedTuple
 
 from actorgraph.actors.attempt import Attempt
@@ -32,7 +32,7 @@ def body_of(node: Node) -> Body:
         mappers = (node.input_mapper, node.output_mapper)
         return Body(partial(fn.run_as_node, *mappers), partial(fn.arun_as_node, *mappers))
     if hasattr(fn, "ainvoke"):
-        return Body(fn.invoke, fn.ainvoke)
+        return Body(_with_config(fn.invoke), _with_config(fn.ainvoke))
     if call.is_stateful:
         fn = _await_instance if call.is_async else _call_instance
     body = partial(_with_extras, fn, call.wants) if call.wants else fn
@@ -50,6 +50,11 @@ def handler_of(node: Node, call: Call) -> Node:
 
 def _with_extras(fn: Callable[..., Any], wants: tuple[str, ...], state: Any) -> Any:
     return fn(state, **extras_for(wants))
+
+
+def _with_config(method: Callable[..., Any]) -> Callable[..., Any]:
+    """A runnable gets the run's callbacks, tags and configurable values, if it takes a config."""
+    return partial(_with_extras, method, ("config",)) if "config" in signature(method).parameters else method
 
 
 def _call_instance(state: Any, **extras: Any) -> Any:
@@ -84,6 +89,7 @@ class Instance:
         self.is_ready = False
         self.loop: asyncio.AbstractEventLoop | None = None
         self.stopped = threading.Event()
+        self._first_stop = threading.Lock()
         self._users: set[Attempt] = set()
         self._is_retired = self._is_stopping = False
 
@@ -92,12 +98,16 @@ class Instance:
         return self.value.on_start() if hasattr(self.value, "on_start") else None
 
     def announce(self) -> None:
-        self.is_ready = True
-        self._actor.tell(self._actor.instance_ready, self)
+        try:
+            self.is_ready = True
+            self._actor.tell(self._actor.instance_ready, self)
+        except BaseException:  # Ctrl-C must not leave the mailbox waiting for an instance that is ready.
+            self._actor.tell(self._actor.instance_ready, self)
+            raise
 
     def join(self, attempt: Attempt) -> None:
-        self._users.add(attempt)
         attempt.extras.instance = self
+        self._users.add(attempt)
 
     def leave(self, attempt: Attempt) -> None:
         self._users.discard(attempt)
@@ -110,10 +120,12 @@ class Instance:
 
     def _stop_if_unused(self) -> None:
         if self._is_retired and not self._users and not self._is_stopping:
-            self._is_stopping = True
             pool.submit(self._stop)
+            self._is_stopping = True
 
     def _stop(self) -> None:
+        if not self._first_stop.acquire(blocking=False):
+            return  # After a Ctrl-C it may be asked for twice.
         try:
             if self.is_ready and hasattr(self.value, "on_stop"):
                 _complete(self.value.on_stop(), self.loop)

@@ -4,6 +4,7 @@ Pure: each method takes a fact and the time, and returns orders. Every submitted
 unless it is withdrawn first.
 """
 
+import os
 from collections import OrderedDict
 from collections.abc import Hashable
 from heapq import heappop, heappush
@@ -25,6 +26,7 @@ from actorgraph.graph.policies import NodePolicy, RestartPolicy, RetryPolicy
 
 MAX_THREADS = 512
 """How many plain calls one node runs at once, unless its `max_concurrency` says otherwise."""
+PROCESSORS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 Obstacle = Literal["paused", "circuit", "restart", "starting", "hung", "slots", "rate"]
 
@@ -80,6 +82,8 @@ class Admission:
     def __init__(self, name: str, policy: NodePolicy, is_stateful: bool = False) -> None:
         self.name, self.policy = name, policy
         self.limit = policy.max_concurrency or (1 if is_stateful else None)
+        if self.limit is None and policy.executor == "process":
+            self.limit = PROCESSORS  # Each call takes a process, so the mailbox does the queueing.
         self.circuit = Circuit(policy.circuit_breaker) if policy.circuit_breaker else None
         self.rate = RateWindow(policy.rate_limit) if policy.rate_limit else None
         self.restarts = RestartBudget(policy.restart_policy or RestartPolicy()) if is_stateful else None
@@ -108,6 +112,12 @@ class Admission:
             self._leave_circuit(ticket, now)
             return [Settle(ticket, error)]
         self._enqueue(ticket, now)
+        return self.advance(now)
+
+    def readmit(self, tickets: list[Ticket], now: float) -> list[Order]:
+        """Queue again, after `forget_tickets`, what had been accepted. There is always room for it."""
+        for ticket in tickets:
+            self._enqueue(ticket, now)
         return self.advance(now)
 
     def succeeded(self, ticket: Ticket, now: float) -> list[Order]:
