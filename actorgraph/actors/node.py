@@ -15,6 +15,7 @@ from actorgraph.actors.workers import pool
 from actorgraph.commands import GraphInterrupt
 from actorgraph.engine.admission import Admission, CircuitMoved, Order, Retry, Settle, Start
 from actorgraph.errors import NodeTimeoutError, RunCancelledError
+from actorgraph.events import NodeRetry
 from actorgraph.graph.parts import Node
 from actorgraph.graph.policies import RestartPolicy, RetryPolicy, TimeoutPolicy, matches
 from actorgraph.logs import log
@@ -221,12 +222,17 @@ class NodeActor(SenderDrained):
                     self.tally.refused += not task.attempts
                 self._settle(task, order.error)
             elif type(order) is Retry:
-                self.tally.retries += 1
-                task.run.tell(task.run.retrying, (order, task.attempts))
+                self._announce_retry(task, order)
             elif type(order) is CircuitMoved:
                 task.run.tell(task.run.circuit_moved, order)
         if self.admission.waiting or self._alarm:
             self._set_alarm(self.admission.wake_at(now))
+
+    def _announce_retry(self, task: Task, order: Retry) -> None:
+        self.tally.retries += 1
+        if task.run.watchers:  # From here, so that a stream has the mark before the next attempt's chunks.
+            task.run.emit(NodeRetry(task.frame.step + 1, task.name, task.id, order.attempt, order.error, order.delay))
+        task.run.tell(task.run.retrying, order)
 
     def _launch(self, task: Task, now: float) -> None:
         attempt = task.attempt = Attempt(task, self)

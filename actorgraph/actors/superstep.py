@@ -9,7 +9,7 @@ from actorgraph.actors.tallies import NodeTally, describe
 from actorgraph.commands import GraphInterrupt
 from actorgraph.engine.admission import CircuitMoved, Retry
 from actorgraph.errors import NodeError, RunCancelledError, SerializationError
-from actorgraph.events import CircuitClose, CircuitOpen, NodeEnd, NodeFallback, NodeRetry
+from actorgraph.events import CircuitClose, CircuitOpen, NodeEnd, NodeFallback
 from actorgraph.graph.calls import inspect_call
 from actorgraph.logs import log
 from actorgraph.state.results import NOTHING, Result
@@ -168,12 +168,10 @@ class StepRunner(RunActor):
             if sibling.is_open and (actor := sibling.node.actor):
                 actor.tell(actor.discourage, sibling)
 
-    def retrying(self, message: tuple[Retry, int]) -> None:
-        order, attempts = message
-        task = order.ticket
+    def retrying(self, order: Retry) -> None:
+        task, attempts = order.ticket, order.attempt
         fields = self.log_fields(task) | {"attempt": attempts}
         log("warning", "task will be retried", error=describe(order.error), delay=order.delay, **fields)
-        self.emit(NodeRetry(task.frame.step + 1, task.name, task.id, attempts, order.error, order.delay))
         if self.journal and task.is_open:
             task.remembered().attempts = attempts
             self.journal.remember(task.index, task.remembered())

@@ -17,8 +17,8 @@ _LONG = 64
 def lend(value: Any) -> Any:
     """A private copy of a held value."""
     kind = type(value)
-    if kind is list and len(value) > _LONG:
-        return _lent_list(value, value, set())
+    if kind is list and len(value) > _LONG and not _may_be_heap(type(value[0])):
+        return LentList(value, len(value))
     if kind is dict:
         lent = lend_dict(value)
         if type(lent) is dict or len(value) > _LONG or _holds_long_list(value):
@@ -34,6 +34,11 @@ def lend_dict(held: dict[Any, Any]) -> dict[Any, Any]:
             lent.held = held
             return lent
     return held.copy()
+
+
+def _may_be_heap(kind: Any) -> bool:
+    """`heapq` takes items out of a list without asking it, which is harmless only if they are scalars."""
+    return kind not in ATOMS and kind.__lt__ not in (object.__lt__, dict.__lt__)
 
 
 def _holds_long_list(held: dict[Any, Any]) -> bool:
@@ -88,18 +93,20 @@ class LentDict(dict[Any, Any]):
 
 
 class LentList(list[Any]):
-    """A list whose first `len(held)` items are still `held`'s, but for those in `copied`."""
+    """A list whose first `shared` items are still the held ones, but for those in `copies`.
 
-    __slots__ = ("copied", "held")
-    held: list[Any]
-    copied: set[int]
+    `a + b` and `a.copy()` make a twin with the same `copies`, so that they share items as plain lists would.
+    """
 
-    def __init__(self, items: Any = ()) -> None:
+    __slots__ = ("copies", "has_twin", "shared")
+
+    def __init__(self, items: Any = (), shared: int = 0) -> None:
         list.__init__(self, items)
-        self.held, self.copied = [], set()
+        self.shared, self.has_twin = shared, False
+        self.copies: dict[int, Any] = {}
 
     def __getitem__(self, where: Any) -> Any:
-        if self.held:
+        if self.shared:
             if type(where) is slice:
                 self._copy_items(range(*where.indices(len(self))))
             elif -len(self) <= (position := as_index(where)) < len(self):
@@ -107,22 +114,25 @@ class LentList(list[Any]):
         return list.__getitem__(self, where)
 
     def _copy_items(self, positions: range | tuple[int]) -> None:
-        held, copied = self.held, self.copied
-        if len(positions) * 2 > len(held):
+        if len(positions) * 2 > self.shared:
             self.copy_all()
             return
         for position in positions:
-            if position < len(held) and position not in copied:
-                list.__setitem__(self, position, copy(held[position]))
-                copied.add(position)
+            item = list.__getitem__(self, position)
+            if position < self.shared and type(item) not in ATOMS:
+                if position not in self.copies:
+                    self.copies[position] = copy(item)
+                list.__setitem__(self, position, self.copies[position])
 
     def copy_all(self) -> None:
-        if held := self.held:
-            items = copy(held)
-            for position in self.copied:
-                items[position] = list.__getitem__(self, position)
-            list.__setitem__(self, slice(len(held)), items)
-            self.held, self.copied = [], set()
+        if self.shared:
+            items = copy(list.__getitem__(self, slice(self.shared)))
+            for position, item in self.copies.items():
+                items[position] = item
+            if self.has_twin:
+                self.copies.update((at, item) for at, item in enumerate(items) if type(item) not in ATOMS)
+            list.__setitem__(self, slice(self.shared), items)
+            self.shared, self.copies = 0, {}
 
     def __reversed__(self) -> Iterator[Any]:
         return (self[position] for position in range(len(self) - 1, -1, -1) if position < len(self))
@@ -130,7 +140,9 @@ class LentList(list[Any]):
     def __add__(self, other: Any) -> Any:
         if not isinstance(other, list):
             return NotImplemented
-        joined = _lent_list(list.copy(self), self.held, self.copied.copy())
+        joined = LentList(list.copy(self), self.shared)
+        if self.shared:
+            joined.copies, joined.has_twin, self.has_twin = self.copies, True, True
         joined.extend(other)
         return joined
 
@@ -158,19 +170,13 @@ class LentList(list[Any]):
     sort = _after_copying_all(list.sort)
 
 
-def _lent_list(items: list[Any], held: list[Any], copied: set[int]) -> LentList:
-    lent = LentList(items)
-    lent.held, lent.copied = held, copied
-    return lent
-
-
 def _take_back_list(lent: LentList, memo: Memo) -> list[Any]:
     """Items that were never read are shared with the held list, so only the runtime may keep the result."""
     items = memo[id(lent)] = list.copy(lent)
-    for position in lent.copied:
-        items[position] = copy(items[position], memo)
-    added = memo[-id(lent)] = items[len(lent.held) :]  # The memo keeps it alive, so its id is not reused.
-    items[len(lent.held) :] = copy(added, memo)
+    for position, item in lent.copies.items():
+        items[position] = copy(item, memo)
+    added = memo[-id(lent)] = items[lent.shared :]  # The memo keeps it alive, so its id is not reused.
+    items[lent.shared :] = copy(added, memo)
     return items
 
 
