@@ -15,6 +15,7 @@ from concurrent.futures import BrokenExecutor, Future
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
+from multiprocessing.connection import wait
 from queue import SimpleQueue
 from typing import Any
 
@@ -39,7 +40,12 @@ class Worker:
 
     @property
     def is_alive(self) -> bool:
-        return not self._executor._flags.broken
+        """loky has no public way to ask, and flags a death only some time after it."""
+        try:
+            sentinels = [process.sentinel for process in list(self._executor._processes.values())]
+            return not wait(sentinels, 0) and not self._executor._flags.broken
+        except (OSError, ValueError):  # loky is clearing up after it.
+            return False
 
     async def prepare(self, module: str) -> None:
         """Start the process if need be, and import the node's module there."""

@@ -21,8 +21,10 @@ from actorgraph.state.results import NOTHING
 
 def remote_call(node: Node) -> Any:
     """The coroutine function that stands for `node` at home."""
-    fn = node.call.fn
-    return partial(_call, node.name, fn.invoke if hasattr(fn, "ainvoke") else fn, node.call.wants, node.policy.executor)
+    fn, wants = node.call.fn, node.call.wants
+    if hasattr(fn, "ainvoke"):
+        fn, wants = fn.invoke, ("config",)
+    return partial(_call, node.name, fn, wants, node.policy.executor)
 
 
 async def _call(name: str, fn: Any, wants: tuple[str, ...], executor: Any, state: Any) -> Any:
@@ -53,7 +55,6 @@ def _extra(node: str, name: str) -> Any:
         return RemoteRuntime(node, at.task_id, at.context, at.step, at.remaining_steps, at.attempt, at.thread_id)
     if name == "config":
         config = get_config()
-        config.pop("callbacks", None)
         del config["configurable"][CALLER]
         return config
     raise refusal(node, f"the parameter {name!r}")

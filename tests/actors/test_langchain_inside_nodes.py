@@ -1,0 +1,122 @@
+import asyncio
+import subprocess
+import sys
+
+import pytest
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.language_models import GenericFakeChatModel
+from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.runnables import RunnableLambda
+from langchain_core.tools import tool
+
+from actorgraph import START, MessagesState, StateGraph
+
+QUESTION = {"messages": [HumanMessage("hi")]}
+
+
+def model(text="one two", **fields):
+    return GenericFakeChatModel(messages=iter([AIMessage(text)]), **fields)
+
+
+def one_node(fn, name="chat"):
+    return StateGraph(MessagesState).add_node(name, fn).add_edge(START, name).compile()
+
+
+def streamed(graph):
+    chunks = graph.stream(QUESTION, stream_mode="messages")
+    return [(chunk.content, about["langgraph_node"]) for chunk, about in chunks if chunk.content]
+
+
+def astreamed(graph):
+    async def read():
+        chunks = graph.astream(QUESTION, stream_mode="messages")
+        return [(chunk.content, about["langgraph_node"]) async for chunk, about in chunks if chunk.content]
+
+    return asyncio.run(read())
+
+
+def plain(state):
+    return {"messages": [model().invoke(state["messages"])]}
+
+
+def passing_config(state, config):
+    return {"messages": [model().invoke(state["messages"], config)]}
+
+
+async def awaiting(state, config):
+    return {"messages": [await model().ainvoke(state["messages"], config)]}
+
+
+def chain():
+    return RunnableLambda(lambda state: state["messages"]) | model() | (lambda reply: {"messages": [reply]})
+
+
+TOKENS = [("one", "chat"), (" ", "chat"), ("two", "chat")]
+
+
+@pytest.mark.parametrize("read", [streamed, astreamed])
+@pytest.mark.parametrize("node", [plain, passing_config, awaiting, chain])
+def test_tokens_stream_once_with_no_change_to_the_node(read, node):
+    assert read(one_node(chain() if node is chain else node)) == TOKENS
+
+
+def test_a_call_with_callbacks_of_its_own_streams_too():
+    class Counter(BaseCallbackHandler):
+        calls = 0
+
+        def on_llm_end(self, response, **details):
+            self.calls += 1
+
+    counter = Counter()
+    assert streamed(one_node(lambda _: {"messages": [model().invoke("hi", {"callbacks": [counter]})]})) == TOKENS
+    assert counter.calls == 1
+
+
+def test_a_model_that_cannot_stream_is_sent_whole_and_a_silenced_one_not_at_all():
+    def chat(state):
+        model("private", tags=["nostream"]).invoke("think")
+        return {"messages": [model(disable_streaming=True).invoke("say")]}
+
+    assert streamed(one_node(chat)) == [("one two", "chat")]
+
+
+def test_parallel_nodes_keep_their_own_tokens():
+    builder = StateGraph(MessagesState)
+    for name in "ab":
+        builder.add_node(name, lambda _, name=name: {"messages": [model(f"{name} {name}").invoke("x")]})
+        builder.add_edge(START, name)
+    assert sorted(each for each in streamed(builder.compile()) if each[0] != " ") == [("a", "a")] * 2 + [("b", "b")] * 2
+
+
+def test_a_subgraphs_tokens_come_once_under_its_own_path():
+    graph = one_node(one_node(plain), "outer")
+    chunks = graph.stream(QUESTION, stream_mode="messages", subgraphs=True)
+    seen = [(len(path), chunk.content, about["langgraph_node"]) for path, (chunk, about) in chunks if chunk.content]
+    assert seen == [(1, *each) for each in TOKENS]
+    assert streamed(graph) == [("one two", "outer")]
+
+
+def test_a_tool_is_a_node():
+    @tool
+    def add(a: int, b: int) -> dict:
+        """Add two numbers."""
+        return {"total": a + b}
+
+    graph = StateGraph().add_node(add).add_edge(START, "add").compile()
+    assert graph.invoke({"a": 1, "b": 2})["total"] == asyncio.run(graph.ainvoke({"a": 1, "b": 2}))["total"] == 3
+
+
+def test_a_runnable_node_gets_the_runs_config():
+    node = RunnableLambda(lambda state, config: {"messages": [config["configurable"]["user"]]})
+    assert one_node(node).invoke(QUESTION, {"configurable": {"user": "ada"}})["messages"][-1].content == "ada"
+
+
+def test_streaming_messages_does_not_import_langchain():
+    program = """
+import sys
+from actorgraph import START, MessagesState, StateGraph
+graph = StateGraph(MessagesState).add_node("a", lambda _: {"messages": ["hi"]}).add_edge(START, "a").compile()
+assert len(list(graph.stream({}, stream_mode="messages"))) == 1
+assert not {"langchain_core", "loky", "cloudpickle", "opentelemetry"} & sys.modules.keys()
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
