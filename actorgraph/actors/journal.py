@@ -76,6 +76,19 @@ class Journal:
         if any(self.notes.get(name) != value for name, value in notes.items()):
             self.notes = {name: value for name, value in (self.notes | notes).items() if value is not None}
 
+    def note_metadata(self) -> None:
+        """Keep the plain values of the call's `metadata`."""
+        given = self._run.request.config.get("metadata") or {}
+        plain = {key: value for key, value in given.items() if type(value) in (str, int, float, bool)}
+        self.note(metadata={key: value for key, value in plain.items() if not key.startswith("langgraph_")} or None)
+
+    def remember_all(self, memories: dict[int, Memory]) -> None:
+        """Record every one of these tasks or, if one cannot be stored, none."""
+        for memory in memories.values():
+            pack_memory(memory, self._run.frame.values, self._run.topology.schema.untracked)
+        for index, memory in memories.items():
+            self.remember(index, memory)
+
     def remember(self, index: int, memory: Memory) -> None:
         """Record a task of the open step. Raises if one of its values cannot be stored."""
         with self._lock:
@@ -86,14 +99,25 @@ class Journal:
                 self._put(index, memory)
 
     def _put(self, index: int, memory: Memory) -> None:
-        tip: Any = self.line.tip
-        record = pack_memory(memory, tip.values, self._run.topology.schema.untracked)
-        self.line.put(self.address.task(tip.record.seq, index), record)
+        self.annotate(self.line.tip, index, memory)  # type: ignore[arg-type]
+
+    def annotate(self, position: Position, index: int, memory: Memory) -> None:
+        """Put a task's record, after any checkpoint, in the next commit."""
+        memory.version = self._run.options.version
+        record = pack_memory(memory, position.values, self._run.topology.schema.untracked)
+        self.line.put(self.address.task(position.record.seq, index), record)
 
     def record(self, frame: Frame, done: Sequence[Finished], source: Any, status: Status) -> None:
         """Add a checkpoint, and commit it unless the run's durability defers that."""
+        self._record(frame, list(dict.fromkeys([task.name for task in done])), source, status)
+
+    def fork(self, frame: Frame, ran: Sequence[str], status: Status) -> None:
+        """Add the first checkpoint of a new timeline."""
+        self.note_metadata()
+        self._record(frame, list(ran), "fork", status)
+
+    def _record(self, frame: Frame, ran: list[str], source: Any, status: Status) -> None:
         with self._lock:
-            ran = list(dict.fromkeys([task.name for task in done]))
             if self._is_deferred:
                 self.input, self._unwritten, self._unsaved = None, (frame, ran, source), {}
             else:

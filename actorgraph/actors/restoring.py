@@ -46,8 +46,8 @@ class Restored(Struct):
     def step(self) -> int:
         return self.position.record.step
 
-    def frame(self, topology: Topology, thread_id: str) -> Frame:
-        """Raises unless `topology` can go on from here."""
+    def frame(self, topology: Topology, thread_id: str, *, is_amended: bool = False) -> Frame:
+        """Raises unless `topology` can go on from here. With `is_amended`, a misfit is the caller's update."""
         for name in (*map(name_of_target, self.next), *self.held):
             if name not in topology.nodes and name != START:
                 raise IncompatibleThreadError(
@@ -59,6 +59,8 @@ class Restored(Struct):
             is_input = self.position.record.source == "input"
             view = self.values if is_input else topology.schema.view(self.values)
         except Exception as error:
+            if is_amended:
+                raise
             raise IncompatibleThreadError(
                 f"the stored state of thread {thread_id!r} does not fit the schema: {error}\n"
                 "Compile with a higher version, and a migration that mends it."

@@ -1,20 +1,18 @@
 """Reads run configs: merging them, and the thread and checkpoint that they name."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 from uuid import UUID
 
 from actorgraph.actors.checkpoint import CheckpointActor
+from actorgraph.actors.questions import bind_answers
 from actorgraph.api.options import refuse_unknown
-from actorgraph.errors import CheckpointNotFoundError, GraphConfigError, ResumeError
-from actorgraph.state.copies import copy
+from actorgraph.errors import CheckpointNotFoundError, GraphConfigError
 from actorgraph.store.records import Address
 
 Config = Mapping[str, Any]
 KEYS = ("configurable", "metadata", "tags", "recursion_limit", "max_concurrency", "run_name", "run_id")
 _MAX_THREAD_ID = 65_536
-_is_question_id = re.compile("[0-9a-f]{32}").fullmatch
 
 
 def merged(base: Config, given: Config | None) -> Config:
@@ -77,17 +75,4 @@ def path_of(config: Config, address: Address, store: CheckpointActor) -> list[tu
 
 def bound_answers(resume: Any, address: Address, store: CheckpointActor) -> dict[str, Any]:
     """Tie an answer to the questions that are open now, before it waits for the thread."""
-    head, _ = store.reader.head(address)
-    if head is None or not head.questions:
-        state = "empty" if head is None else "at a gate" if head.status == "paused" else head.status
-        raise ResumeError(
-            f"thread {address.thread_id!r} has no open question: it is {state}.\n"
-            "To continue it, pass None as the input."
-        )
-    by_id = isinstance(resume, dict) and any(isinstance(key, str) and _is_question_id(key) for key in resume)
-    if not by_id and len(head.questions) == 1:
-        return {head.questions[0]: copy(resume)}
-    if not by_id or not resume.keys() <= set(head.questions):
-        problem = "an answer names a question that is not open" if by_id else "several questions are open"
-        raise ResumeError(f"{problem}.\nPass Command(resume={{id: answer}}), with ids from {head.questions}.")
-    return copy(resume)  # type: ignore[no-any-return]
+    return bind_answers(resume, address, store.reader)

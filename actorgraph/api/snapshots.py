@@ -84,24 +84,34 @@ class Viewer:
         restored = restore(self._reader, address, position, self._schema, options)
         if is_live:
             restored.amend(self._schema)
-        tasks = tuple(self._task(restored, index, subgraphs) for index in range(len(restored.next)))
-        values, names = restored.values, tuple(task.name for task in tasks)
-        if is_live and (finished := restored.finished()) and len(finished) < len(tasks):
+        tasks = {index: self._task(restored, index, subgraphs) for index in self._graph_order(restored)}
+        values, finished = restored.values, restored.finished() if is_live else []
+        unfinished = [task for index, task in tasks.items() if not (is_live and _result_of(restored, index))]
+        tasks |= {index: task._replace(interrupts=()) for index, task in tasks.items() if task not in unfinished}
+        if finished and unfinished:
             updates = [(each.name, update) for each in finished for update in each.result.writes]
             values = self._with_writes(values, updates)
-            names = tuple(task.name for at, task in enumerate(tasks) if not _result_of(restored, at))
-        asking = (task for at, task in enumerate(tasks) if not (is_live and _result_of(restored, at)))
-        interrupts = (each for task in asking for each in task.interrupts)
+        interrupts = (each for task in unfinished for each in task.interrupts)
         return StateSnapshot(
             self._schema.export(values, everything=True, lazily=not is_live),
-            names,
+            tuple(task.name for task in unfinished or tasks.values()),
             checkpoint_config(address, record.seq, record.parents),
             metadata_of(position),
             datetime.fromtimestamp(record.created, UTC).isoformat(),
             checkpoint_config(address, record.parent, record.parents) if record.parent else None,
-            tasks,
+            tuple(tasks.values()),
             tuple(each for each in interrupts if open_ids is None or each.id in open_ids),
         )
+
+    def _graph_order(self, restored: Restored) -> list[int]:
+        """The indexes of the next tasks: `Send`s as they were made, then nodes as they were added."""
+        indexes, targets = list(range(len(restored.next))), restored.next
+        if len(targets) > 1:
+            places: dict[Any, int] = {
+                name: at for at, name in enumerate(self._graph.topology.nodes if self._graph else ())
+            }
+            indexes.sort(key=lambda at: -1 if isinstance(targets[at], Send) else places.get(targets[at], len(places)))
+        return indexes
 
     def _with_writes(self, values: dict[str, Any], updates: list[Any]) -> dict[str, Any]:
         try:
@@ -145,4 +155,4 @@ class Viewer:
 
 def _result_of(restored: Restored, index: int) -> Result | None:
     memory = restored.memories.get(index)
-    return memory and memory.result
+    return memory.result if memory else None

@@ -90,10 +90,27 @@ class StoreReader:
                     "dropped it.\nget_state_history() lists those that it has."
                 )
             try:
-                return head and (head, self.position(address, seq or head.seq))
+                return (head, self.position(address, seq or head.seq)) if head else None
             except CorruptStoreError:
                 if self.head(address)[1] == entry:
                     raise
+
+    def named(self, address: Address, seq: int) -> Position:
+        """The checkpoint that a caller names. Raises if the line has none such."""
+        found = self.find(address, seq)
+        assert found is not None
+        return found[1]
+
+    def records(self, address: Address) -> Iterator[Checkpoint]:
+        """A line's records, newest first, without rebuilding their values."""
+        head, _ = self.head(address)
+        return (self.record(address, seq) for seq in (range(head.seq, head.floor - 1, -1) if head else ()))
+
+    def asked(self, address: Address, seq: int) -> set[str]:
+        """The ids of the questions that the step after a checkpoint left unanswered."""
+        entries = self.entries(address.task(seq, 0), address.checkpoint(seq + 1))
+        tasks = (unseal(key, entry, TaskRecord) for key, entry in entries)
+        return {question for task in tasks for question, _ in task.interrupts if question not in task.answers}
 
     def history(self, address: Address, before: int | None = None) -> Iterator[Position]:
         """A line's checkpoints, newest first."""
@@ -106,9 +123,10 @@ class StoreReader:
                 first = max(base, head.floor, last - page + 1)
                 positions = self._rebuild(address, base, first, last)
             except CorruptStoreError:
-                head, floor = self.head(address)[0], head.floor
-                if head and head.floor == floor:
+                now, _ = self.head(address)
+                if now and now.floor == head.floor:
                     raise
+                head = now  # Retention or a deletion took them meanwhile.
             else:
                 yield from reversed(positions)
                 last, page = first - 1, min(page * 4, 1024)

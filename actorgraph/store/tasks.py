@@ -33,7 +33,7 @@ class Memory(Struct):
 
 def pack_memory(memory: Memory, values: Values, untracked: frozenset[str]) -> TaskRecord:
     return TaskRecord(
-        memory.result and pack_result(memory.result, values, untracked, memory.version),
+        pack_result(memory.result, values, untracked, memory.version) if memory.result else None,
         memory.attempts,
         memory.error,
         [(each.id, _encoded(each.value, "an interrupt's value")) for each in memory.interrupts],
@@ -45,7 +45,7 @@ def pack_memory(memory: Memory, values: Values, untracked: frozenset[str]) -> Ta
 
 def unpack_memory(record: TaskRecord, values: Values, rebuilder: Rebuilder) -> Memory:
     return Memory(
-        record.result and _unpack_result(record.result, values, rebuilder),
+        _unpack_result(record.result, values, rebuilder) if record.result else None,
         record.attempts,
         record.error,
         tuple(Interrupt(rebuilder.decode(data, "an interrupt"), key) for key, data in record.interrupts),
