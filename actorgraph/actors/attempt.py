@@ -206,8 +206,11 @@ class Attempt(Struct, eq=False):
             cause, error = error, NodeCrashedError(f"node {task.name!r} raised {error!r}, which is no Exception.")
             error.__cause__ = cause
         self.error = error
-        if isinstance(error, Exception):
-            self.verdict = self.actor.judge(error)
+        try:
+            self.verdict = self.actor.judge(error) if isinstance(error, Exception) else None
+        except KeyboardInterrupt:
+            self._cut_short(task)
+            raise
 
     def _cut_short(self, task: Task) -> None:
         """The caller itself was stopped, which is no outcome of the node's."""

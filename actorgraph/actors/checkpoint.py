@@ -1,6 +1,7 @@
 """The checkpoint actor: the one writer of a store, which commits everything waiting in one transaction."""
 
 import inspect
+import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable
@@ -86,6 +87,7 @@ class CheckpointActor(ThreadDrained):
         ThreadDrained.__init__(self)
         self.owners = Owners(self.saver)
         self.tips = TipCache()
+        self.fences: set[object] = set()
         self._waiting: list[tuple[Batch, Reply]] = []
 
     def commit(self, batch: Batch, reply: Reply) -> None:
@@ -103,6 +105,18 @@ class CheckpointActor(ThreadDrained):
         """Delete a thread. Blocks."""
         self.commit_now(deletion(address))
         self.tips.take(address.head, None)
+
+    def fence(self) -> None:
+        """A run was abandoned with batches on their way. Whoever opens its line must let them land first."""
+        token = object()
+        self.fences.add(token)
+        self.tell(self.after_commit, lambda: self.fences.discard(token))
+
+    def pass_fences(self) -> None:
+        """Blocks until every batch sent so far has been committed or refused."""
+        passed = threading.Event()
+        self.tell(self.after_commit, passed.set)
+        passed.wait()
 
     def after_commit(self, job: Callable[[], object]) -> None:
         """A letter: run `job` once every batch sent before it has been committed or refused."""

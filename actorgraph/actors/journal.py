@@ -11,6 +11,7 @@ from actorgraph.actors.attempt import Task
 from actorgraph.actors.checkpoint import CheckpointActor
 from actorgraph.actors.owners import Claim
 from actorgraph.engine.barrier import Finished, Frame
+from actorgraph.errors import RunCancelledError
 from actorgraph.graph.topology import Topology
 from actorgraph.state.channels import Values
 from actorgraph.store.checkpointer import Batch
@@ -184,6 +185,8 @@ class Journal:
 
     def _commit(self, *, with_head: bool) -> None:
         with self._lock:
+            if isinstance(self.error, RunCancelledError):
+                return
             batch = self._take(with_head)
             self.in_flight += 1
             self.store.commit(batch, partial(self._reply, self.line.head.seq))
@@ -236,6 +239,14 @@ class Journal:
             head = self.line.head
             head.status, head.questions, head.error = status, list(questions), error
             self._commit(with_head=True)
+
+    def abandon(self) -> None:
+        """Write no more after what has gathered: the line may soon be another run's. Safe on any thread."""
+        with self._lock:
+            if not self.error:
+                self.flush()
+                self.error = RunCancelledError("the node that called this subgraph was cancelled or timed out.")
+                self.store.fence()
 
     def release(self) -> None:
         """Give the thread up, once all that was sent has been committed or refused."""

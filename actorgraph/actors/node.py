@@ -101,6 +101,8 @@ class NodeActor(SenderDrained):
             restart = self.admission.restarts and (self.policy.restart_policy or RestartPolicy())
             is_crash = bool(restart and matches(restart.restart_on, error))
             return Verdict(retry, _retry_after(error) if retry else 0.0, is_crash)
+        except KeyboardInterrupt:
+            raise
         except BaseException as failure:
             error.add_note(f"It was not retried, because asking the policy raised {describe(failure)}")
             return Verdict(is_crash=True)
@@ -295,9 +297,8 @@ class NodeActor(SenderDrained):
                     task.attempts -= 1
                     self._end(task, attempt, now)
                 requeued.append(task)
-        admission.is_starting = self.instance is not None and not self.instance.is_ready
-        for task in requeued:
-            self._obey(admission.submit(task, now), now)
+        admission.is_starting = bool(self.instance and not self.instance.is_ready and admission.running)
+        self._obey(admission.readmit(requeued, now), now)
 
     # An operator's calls, made with `ask`.
 

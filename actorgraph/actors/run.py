@@ -168,6 +168,8 @@ class RunActor(Actor):
 
     def cancel(self, error: BaseException | None = None) -> None:
         self.halt = self.halt or error or RunCancelledError("the run was cancelled.")
+        if self.parent_task and self.journal:  # Its task may be run again before this run notices.
+            self.journal.abandon()
         self.give_up_tasks()
         self.tell(bool, None)
 

@@ -72,6 +72,8 @@ class Supervisor(BarrierKeeper):
                 timer = guardian.setting.clock.call_at(self.began + self.request.deadline, self._time_out)
             self._enrol()
             journal = self.journal
+            if journal and self.parent_task and journal.store.fences:
+                yield from self.blocking(journal.store.pass_fences)
             done = (yield from ThreadOpening(self, journal).open()) if journal else open_without_thread(self)
             if not done and self.reporter:
                 self.reporter.values(self.frame.values)
@@ -245,7 +247,7 @@ class Supervisor(BarrierKeeper):
 
     def _leave(self) -> None:
         guardian = self.guardian
-        self.is_sealed = True
+        self.is_sealed, self.driver = True, None
         if self.journal:
             self.journal.release()
         if self.needs_care:
