@@ -20,6 +20,8 @@ class Rival:
     """The row's own, if None."""
     bench: type[Bench] = LangGraphBench
     disk_target: float | None = None
+    units: int | None = None
+    """How many units its trial does, if not as many as the row's."""
 
 
 @dataclass(frozen=True)
@@ -83,10 +85,12 @@ def measure(row: Row, seconds: float) -> Iterator[Result]:
         stack.callback(gc.unfreeze)
         first = [timed(trial) for trial in trials]
         our_bytes, *their_bytes = (bench.disk_bytes() for bench in benches)
-        ours, *theirs = (best / (row.units or row.size) for best in best_times(trials, seconds, first))
+        ours, *theirs = best_times(trials, seconds, first)
+    units = row.units or row.size
+    ours /= units
     if not row.rivals:
         yield Result(row.key, row.title, row.unit, ours)
     for rival, taken in zip(row.rivals, theirs, strict=True):
-        yield Result(row.key, row.title, row.unit, ours, rival.name, taken, rival.target)
+        yield Result(row.key, row.title, row.unit, ours, rival.name, taken / (rival.units or units), rival.target)
     for rival, size in zip(row.rivals, their_bytes, strict=True) if row.weighs_disk else ():
         yield Result(row.key, f"{row.title}: on disk", "", our_bytes, rival.name, size, rival.disk_target)
