@@ -1,5 +1,8 @@
 """Stateful agent graphs on supervised actors."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from actorgraph import reducers
 from actorgraph.actors.cache import InMemoryCache
 from actorgraph.actors.request import Migration
@@ -84,6 +87,17 @@ from actorgraph.store.codec import allow_types, register_type
 from actorgraph.store.lmdb import LmdbSaver
 from actorgraph.store.memory import InMemorySaver, MemorySaver
 from actorgraph.store.reading import ThreadInfo
+
+if TYPE_CHECKING:
+    from actorgraph.dashboard import asgi_app, serve
+else:
+
+    def __getattr__(name):
+        """The dashboard brings an HTTP server with it, so it is imported on first use."""
+        if name in ("asgi_app", "serve"):
+            return getattr(import_module("actorgraph.dashboard"), name)
+        raise AttributeError(f"module 'actorgraph' has no attribute {name!r}")
+
 
 __all__ = [
     "END",
@@ -176,6 +190,7 @@ __all__ = [
     "UntrackedValue",
     "add_messages",
     "allow_types",
+    "asgi_app",
     "get_config",
     "get_runtime",
     "get_store",
@@ -183,4 +198,5 @@ __all__ = [
     "interrupt",
     "reducers",
     "register_type",
+    "serve",
 ]

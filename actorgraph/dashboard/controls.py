@@ -1,0 +1,130 @@
+"""The few things that a request may do to a graph. Each takes names and plain data, never code."""
+
+import threading
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from actorgraph.actors.tallies import describe
+from actorgraph.api import configs
+from actorgraph.api.compiled import CompiledGraph
+from actorgraph.api.configs import Config
+from actorgraph.api.insight.survey import aside
+from actorgraph.commands import Command
+from actorgraph.dashboard.exchange import Refusal
+from actorgraph.errors import ActorGraphError, ResumeError, ThreadBusyError
+from actorgraph.store.records import Address, Given, Head
+
+_PATIENCE = 5.0
+_EARLY_FAILURE_SECONDS = 0.5
+
+
+class Order(msgspec.Struct, forbid_unknown_fields=True):
+    action: Literal[
+        "pause_node", "resume_node", "open_circuit", "reset_circuit", "restart_node", "cancel", "answer", "continue"
+    ]
+    node: str | None = None
+    run: str | None = None
+    thread: str | None = None
+    question: str | None = None
+    checkpoint: int | None = None
+    value: Any = msgspec.UNSET
+
+    def needs(self, name: str) -> Any:
+        value = getattr(self, name)
+        if value is (msgspec.UNSET if name == "value" else None):
+            raise Refusal(400, f"{self.action!r} needs {name!r}.")
+        return value
+
+
+class Suppliers(NamedTuple):
+    """What a thread ran with that is never stored."""
+
+    config_for: Callable[[str], Config] | None
+    context_for: Callable[[str], Any] | None
+    planner: Any
+
+
+def order_in(body: bytes) -> Order:
+    try:
+        return msgspec.json.decode(body, type=Order)
+    except (ValueError, RecursionError) as error:
+        raise Refusal(400, f"the body is no control: {error}.") from None
+
+
+class Controls:
+    def __init__(self, graph: CompiledGraph[Any], suppliers: Suppliers) -> None:
+        self._graph, self._suppliers = graph, suppliers
+        self._resuming = threading.Lock()
+
+    def obey(self, order: Order) -> str:
+        """Blocks. Returns what was acted on."""
+        try:
+            if order.action == "cancel":
+                return self._cancel(order.needs("run"))
+            if order.action in ("answer", "continue"):
+                with self._resuming:  # Two clicks on one gate must not pass the next gate too.
+                    return self._resume(order)
+            node = order.needs("node")
+            aside(lambda: getattr(self._graph, order.action)(node)).result(_PATIENCE)
+        except TimeoutError:
+            raise Refusal(504, "the node's actor has not obeyed yet. The order stays in its mailbox.") from None
+        except ActorGraphError as error:
+            raise Refusal(409, str(error)) from None
+        return f"node {node!r}"
+
+    def _cancel(self, run_id: str) -> str:
+        for run in list(self._graph.guardian.runs):
+            if run.id == run_id:
+                run.cancel()
+                return f"run {run_id}"
+        raise Refusal(404, f"no live run has the id {run_id!r}. It may have ended.")
+
+    def _resume(self, order: Order) -> str:
+        thread = order.needs("thread")
+        head = self._paused_head(thread)
+        if order.action == "continue":
+            answer = None
+            is_current = not head.questions and head.seq == order.needs("checkpoint")
+        else:
+            answer = Command[Any](resume={order.needs("question"): order.needs("value")})
+            is_current = order.question in head.questions
+        if not is_current:
+            raise Refusal(409, f"thread {thread!r} is not waiting for that. It may have been answered already.")
+        config, keywords = self._supplied(thread, head.given)
+        run = self._graph.start(answer, config, if_busy="reject", **keywords)
+        try:
+            run.result(_EARLY_FAILURE_SECONDS)
+        except (ResumeError, ThreadBusyError):
+            raise
+        except Exception as error:
+            if run.done():
+                raise Refusal(409, f"thread {thread!r} was resumed, and failed: {describe(error)}") from None
+        return f"thread {thread!r}"
+
+    def _paused_head(self, thread: str) -> Head:
+        store = self._graph.checkpoints
+        head = store.reader.head(Address(thread))[0] if store else None
+        if head is None or (head.given and head.given.graph != self._graph.name):
+            raise Refusal(404, f"this graph has no thread {thread!r}.")
+        if head.status != "paused":
+            raise Refusal(409, f"thread {thread!r} is {head.status}, not paused. It may have been answered already.")
+        return head
+
+    def _supplied(self, thread: str, given: Given | None) -> tuple[Config, dict[str, Any]]:
+        """The limit and gates that the thread last ran with, and the values that only the application has."""
+        config_for, context_for, planner = self._suppliers
+        config = configs.merged({"recursion_limit": given.recursion_limit} if given else {}, self._graph.config)
+        config = configs.merged(config, config_for(thread) if config_for else None)
+        config = configs.merged(config, {"configurable": {"thread_id": thread}})
+        keywords = {"context": context_for(thread) if context_for else None}
+        if given is None:
+            return config, keywords
+        lacking = [f"configurable[{n!r}] (config_for=)" for n in given.configurable if n not in config["configurable"]]
+        lacking += ["its context (context_for=)"] if given.context and keywords["context"] is None else []
+        lacking += ["its planner (planner=)"] if given.planner and planner is None else []
+        if lacking:
+            raise Refusal(409, f"the thread ran with values that are never stored.\nGive serve() {', '.join(lacking)}.")
+        gates = {"interrupt_before": given.gates_before, "interrupt_after": given.gates_after}
+        return config, keywords | gates | {"planner": planner if given.planner else None}
