@@ -110,7 +110,7 @@ class Admission:
             return [self._start(ticket, now)]
         if error := self._turned_away(ticket, now):
             self._leave_circuit(ticket, now)
-            return [Settle(ticket, error)]
+            return [Settle(ticket, error), *self.advance(now)]
         self._enqueue(ticket, now)
         return self.advance(now)
 
@@ -177,7 +177,7 @@ class Admission:
         return orders
 
     def wake_at(self, now: float) -> float:
-        """When `advance` could next do something, if no other fact comes first."""
+        """When `advance` could next do something. Every method that returns orders has done all that is due."""
         times = [self._alarms[0][0]] if self._alarms else []
         if self.waiting > len(self.sleeping):
             times += [self.circuit.probe_at] if self.circuit else []
@@ -204,7 +204,7 @@ class Admission:
 
     def _start(self, ticket: Ticket, now: float) -> Start:
         if self.circuit and not ticket.epoch:
-            ticket.epoch = self.circuit.admit(now)
+            ticket.epoch = self.circuit.admit(ticket.owner, now)
         if self.rate:
             self.rate.take(now)
         if self.restarts and not self.restarts.has_instance:
@@ -215,7 +215,7 @@ class Admission:
 
     def _decide(self, ticket: Ticket, now: float) -> Order | None:
         obstacle = self.obstacle(ticket, now)
-        error = self._refusal(obstacle, now)
+        error = self._refusal(ticket, obstacle, now)
         if obstacle and not error:
             return None
         self._dequeue(ticket)
@@ -224,9 +224,12 @@ class Admission:
         self._leave_circuit(ticket, now)
         return Settle(ticket, error)
 
-    def _refusal(self, obstacle: Obstacle | None, now: float) -> Exception | None:
+    def _refusal(self, ticket: Ticket, obstacle: Obstacle | None, now: float) -> Exception | None:
         """The error for an obstacle that tickets do not wait for."""
         if obstacle == "circuit" and self.circuit and self.circuit.policy.when_open == "fail":
+            # Refusing the probe's own run would cancel the probe, and a fan-out could never close the circuit.
+            if self.circuit.state == "half_open" and ticket.owner == self.circuit.prober and not ticket.callers:
+                return None
             wait = self.circuit.probe_at - now
             until = "reset_circuit() is called" if wait == inf else f"a probe succeeds, in {wait:.3g} s at most"
             return CircuitOpenError(
@@ -247,7 +250,7 @@ class Admission:
         return None
 
     def _turned_away(self, ticket: Ticket, now: float) -> Exception | None:
-        if ticket.due <= now and (error := self._refusal(self.obstacle(ticket, now), now)):
+        if ticket.due <= now and (error := self._refusal(ticket, self.obstacle(ticket, now), now)):
             return error
         if ticket.callers and self.limit and len(self.running) >= self.limit:
             blocked = {caller for each in (ticket, *self.nested, *self.sleeping) for caller in each.callers}
@@ -272,7 +275,7 @@ class Admission:
             heappush(self._alarms, (ticket.due, next(self._order), ticket))
         elif ticket.callers:
             self.nested[ticket] = None
-        elif ticket.due:
+        elif ticket.due or ticket.epoch:  # A probe must never queue behind the tasks that wait for it.
             self.retries[ticket] = None
         elif ticket.owner in self.lines:
             self.lines[ticket.owner][ticket] = None

@@ -1,6 +1,7 @@
 """A node's circuit, rate window and restart budget. Pure: time is an argument."""
 
 from collections import deque
+from collections.abc import Hashable
 from math import inf
 from typing import Literal
 
@@ -10,7 +11,7 @@ from actorgraph.graph.policies import CircuitBreaker, RateLimit, RestartPolicy
 class Circuit:
     """Each task is admitted in an epoch, and its result counts only while that epoch lasts."""
 
-    __slots__ = ("epoch", "failures", "policy", "probe_at", "state")
+    __slots__ = ("epoch", "failures", "policy", "probe_at", "prober", "state")
 
     def __init__(self, policy: CircuitBreaker) -> None:
         self.policy = policy
@@ -19,10 +20,13 @@ class Circuit:
         self.failures = 0
         self.probe_at = -inf
         """No task is admitted before this."""
+        self.prober: Hashable = None
+        """The run that the last probe belonged to."""
 
-    def admit(self, now: float) -> int:
+    def admit(self, owner: Hashable, now: float) -> int:
         """Let a task in, at or after `probe_at`, and return its epoch."""
         if self.state != "closed":
+            self.prober = owner
             self._enter("half_open", now + self.policy.probe_timeout)
         return self.epoch
 

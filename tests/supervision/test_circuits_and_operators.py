@@ -11,7 +11,7 @@ from actorgraph import (
     interrupt,
 )
 from actorgraph.testing import FakeClock, InjectedError, fail_node, hang_node
-from tests.supervision.kit import AT_ONCE, PATIENCE, Gate, lone, says, thread, until_waiting
+from tests.supervision.kit import AT_ONCE, PATIENCE, Gate, asays, fanned, lone, says, thread, until_waiting
 
 
 def guarded(threshold=1, when_open="fail", **policy):
@@ -150,3 +150,16 @@ def test_operators_mistakes_are_named():
         graph.pause_node("wrok")
     with pytest.raises(GraphConfigError, match="no circuit_breaker"):
         graph.open_circuit("work")
+
+
+@pytest.mark.parametrize("node", [says, asays])
+def test_a_fan_out_waits_for_its_own_probe(node):
+    clock = FakeClock()
+    graph = fanned(node("work"), circuit_breaker=CircuitBreaker(1, reset_after=10)).compile(clock=clock)
+    fail_once(graph)
+    clock.advance(10)
+    with hang_node(graph, "work"):
+        run = graph.start({"n": 5})
+        until_waiting(graph, 4)
+        assert_open(graph)
+    assert run.result(PATIENCE)["log"] == ["work"] * 5

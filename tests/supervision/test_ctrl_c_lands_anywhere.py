@@ -1,0 +1,150 @@
+"""Ctrl-C at each point of a run where Python could deliver it: as a function starts, or a built-in returns."""
+
+import gc
+import itertools
+import sys
+from pathlib import Path
+
+import pytest
+
+import actorgraph
+from actorgraph import CircuitBreaker, InMemorySaver, LmdbSaver
+from actorgraph.testing import FakeClock
+from tests.supervision.kit import AT_ONCE, admission, asays, fanned, lone, says, thread, until
+
+PACKAGE = str(Path(actorgraph.__file__).parent)
+SECONDS = 0.5
+
+
+def interrupt_at(point, call):
+    """Returns where the interrupt landed, or None if the call has fewer points."""
+    points, landed = itertools.count(), []
+
+    def profile(frame, event, _):
+        code = frame.f_code
+        if event in ("call", "c_return") and code.co_filename.startswith(PACKAGE) and next(points) == point:
+            landed.append(f"point {point}: {event} in {code.co_qualname}, line {frame.f_lineno}")
+            raise KeyboardInterrupt
+
+    gc.disable()  # A finalizer would swallow the interrupt.
+    try:
+        sys.setprofile(profile)
+        call()
+    except KeyboardInterrupt:
+        pass
+    finally:
+        sys.setprofile(None)
+        gc.enable()
+    return landed[0] if landed else None
+
+
+def sweep(scene):
+    """`scene` gives a call to interrupt, and a check to make afterwards."""
+    faults = []
+    for point in itertools.count():
+        call, check = scene(point)
+        if not (where := interrupt_at(point, call)):
+            break
+        try:
+            check()
+        except Exception as error:
+            faults.append(f"{where}: {error!r}")
+            assert len(faults) < 6, "\n".join(faults)
+    assert not faults, "\n".join(faults)
+    assert point > 30
+
+
+def fails_once(state, runtime):
+    if runtime.attempt == 1:
+        raise ValueError
+    return {"log": ["work"]}
+
+
+class Stateful:
+    def __call__(self, state):
+        return {"log": ["work"]}
+
+
+GRAPHS = {
+    "plain": lambda: lone(says("work"), max_concurrency=1),
+    "async": lambda: lone(asays("work"), max_concurrency=1),
+    "timed": lambda: lone(says("work"), max_concurrency=1, timeout=1000),
+    "retried": lambda: lone(fails_once, max_concurrency=1, retry_policy=AT_ONCE),
+    "stateful": lambda: lone(Stateful),
+    "fanned": lambda: fanned(says("work"), max_concurrency=1),
+    "nested": lambda: lone(lone(says("work"), max_concurrency=1).compile(), max_concurrency=1),
+}
+
+
+@pytest.mark.parametrize("kind", GRAPHS)
+@pytest.mark.parametrize("form", ["invoke", "stream"])
+def test_the_slot_is_given_back(kind, form):
+    def scene(_):
+        graph = GRAPHS[kind]().compile()
+
+        def check():
+            assert graph.start({"n": 2}).result(SECONDS)["log"][0] == "work"
+            assert graph.close(SECONDS) == []
+
+        return lambda: list(getattr(graph, form)({"n": 2})), check
+
+    sweep(scene)
+
+
+def test_the_probe_is_given_back():
+    def scene(_):
+        graph = lone(lambda state: {"n": 1 // state["n"]}, circuit_breaker=CircuitBreaker(1, reset_after=0))
+        graph = graph.compile(clock=FakeClock())
+        with pytest.raises(ZeroDivisionError):
+            graph.invoke({"n": 0})
+        return lambda: graph.invoke({"n": 1}), lambda: graph.start({"n": 1}).result(SECONDS)
+
+    sweep(scene)
+
+
+@pytest.mark.parametrize("store", ["memory", "lmdb"])
+def test_the_thread_is_resumable(store, tmp_path):
+    builder = lone(says("work"), max_concurrency=1).add_node("last", says("last")).add_edge("work", "last")
+    saver = InMemorySaver() if store == "memory" else LmdbSaver(tmp_path)
+
+    def scene(point):
+        graph = builder.compile(saver)
+
+        def check():
+            log = graph.start({}, thread(point)).result(SECONDS)["log"]
+            assert log in (["work", "last"], ["work", "work", "last"], ["work", "last"] * 2)
+            assert graph.get_state(thread(point)).values["log"] == log
+
+        return lambda: graph.invoke({}, thread(point)), check
+
+    sweep(scene)
+
+
+@pytest.mark.parametrize("node", [says, asays])
+def test_other_runs_in_the_mailbox_being_drained_are_unhurt(node):
+    def scene(_):
+        others, calls = [], []
+
+        def first(state):
+            sys.setprofile(None) if (profile := sys.getprofile()) else None
+            others.extend(graph.start({"n": n}, start_at="work") for n in (1, 2))
+            until(
+                lambda: (
+                    admission(graph).waiting == 2
+                    and all(run.wake for run in graph.guardian.runs if run.sent is not None)
+                )
+            )
+            sys.setprofile(profile)
+
+        def work(state):
+            return first(state) if state["n"] == 0 else calls.append(state["n"]) or node("work")(state)
+
+        graph = lone(work, max_concurrency=1).compile()
+
+        def check():
+            assert [run.result(SECONDS)["log"] for run in others] == [["work"]] * len(others)
+            assert sorted(calls) == [1, 2][: len(others)]
+
+        return lambda: graph.invoke({"n": 0}), check
+
+    sweep(scene)
