@@ -15,6 +15,7 @@ from actorgraph.engine.barrier import Finished, Frame
 from actorgraph.events import End, Event, Interrupted, NodeEnd, NodeStart, StateUpdate
 from actorgraph.state.channels import Values
 from actorgraph.state.copies import copy
+from actorgraph.state.lending import lend
 from actorgraph.state.messages import is_message
 from actorgraph.store.records import checkpoint_config, checkpoint_id, task_id
 
@@ -38,7 +39,8 @@ class Reporter(Watcher):
             if attempt.actor:  # A router runs in the reader's own turn.
                 self.outlet.make_room(task.name)
             if attempt.task and not self.outlet.is_closed:
-                self.outlet.put(self.path, mode, copy(data))
+                # A copy of something lent still shares its unread items with the state.
+                self.outlet.put(self.path, mode, lend(copy(data)))
 
     def attempt_started(self, task: Task, attempt: Attempt) -> None:
         if "events" in self.modes:

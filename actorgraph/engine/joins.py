@@ -19,15 +19,26 @@ class Stranded(NamedTuple):
     missing: tuple[str, ...]
 
 
+class _StepArrivals(dict[Join, set[str]]):
+    """One barrier's own copy of the arrivals."""
+
+    def __init__(self, earlier: Arrivals) -> None:
+        super().__init__({join: set(sources) for join, sources in earlier.items()})
+        self.met: set[Join] = set()
+
+
 def arrive(joins: Iterable[Join], source: str, arrivals: Arrivals, reached: list[Any], *, in_place: bool) -> Arrivals:
     """Note that `source` ran, and add to `reached` the target of each join that this completes."""
-    if not in_place:
-        arrivals = {join: set(sources) for join, sources in arrivals.items()}
+    if not (in_place and isinstance(arrivals, _StepArrivals)):
+        arrivals = _StepArrivals(arrivals)
     for join in joins:
+        if join in arrivals.met:
+            continue  # More tasks of the step that met it, such as `Send`s, do not begin its next round.
         sources = arrivals.setdefault(join, set())
         sources.add(source)
         if len(sources) == len(join.sources):
             del arrivals[join]
+            arrivals.met.add(join)
             if join.target != END:
                 reached.append(join.target)
     return arrivals

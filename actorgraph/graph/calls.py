@@ -34,9 +34,9 @@ def inspect_call(fn: Any, role: str, arguments: int = 1) -> Call:
     """`role` names the function in errors."""
     if not callable(fn):
         raise GraphConfigError(f"{role} is a {type(fn).__name__}, which cannot be called. Pass a function.")
-    made = fn.func if isinstance(fn, partial) else fn
+    made: Any = fn.func if isinstance(fn, partial) else fn
     is_stateful = isinstance(made, type) and any("__call__" in vars(base) for base in made.__mro__)
-    target = partial(made.__call__, None) if is_stateful else fn
+    target = partial(inspect.getattr_static(made, "__call__"), None) if is_stateful else fn
     names, required = _parameters(target)
     wants = tuple([name for name in names[arguments:] if name in EXTRAS])
     if unknown := [name for name in names[arguments:] if name in required and name not in EXTRAS]:
@@ -47,6 +47,8 @@ def inspect_call(fn: Any, role: str, arguments: int = 1) -> Call:
     function = _function_behind(target)
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise GraphConfigError(f"{role} is a generator. Return the update, and stream with `writer`.")
+    if not names and _takes_nothing(target):
+        raise GraphConfigError(f"{role} takes no state. Give it a first parameter, as in `lambda state: ...`.")
     takes = _hint(function, names[0]) if names else None
     leads_to = tuple(_literals(_hint(function, "return")))
     is_async = inspect.iscoroutinefunction(function)
@@ -75,6 +77,13 @@ def _parameters(fn: Callable[..., Any]) -> tuple[tuple[str, ...], tuple[str, ...
     # A decorator's wrapper may supply what the wrapped function's signature requires.
     required = () if hasattr(fn, "__wrapped__") else (each.name for each in named if each.default is each.empty)
     return tuple(each.name for each in named), tuple(required)
+
+
+def _takes_nothing(fn: Callable[..., Any]) -> bool:
+    try:
+        return not inspect.signature(fn, follow_wrapped=False).parameters
+    except ValueError:
+        return False
 
 
 def _function_behind(fn: Any) -> Any:

@@ -108,7 +108,13 @@ def _reversed(names: Iterable[str], successors: _Successors) -> dict[str, list[s
 
 def _on_cycles(names: Collection[str], successors: _Successors) -> set[str]:
     suspects = _on_or_after_cycles(names, successors)
-    return _on_or_after_cycles(suspects, _reversed(suspects, successors))
+    sources = _reversed(suspects, successors)
+    suspects = _on_or_after_cycles(suspects, sources)
+    cyclic: set[str] = set()
+    for name in suspects:  # Some only lead from one cycle to another.
+        if name not in cyclic and name in (below := _reached(successors.get(name, ()), successors)):
+            cyclic |= below & _reached([name], sources)
+    return cyclic
 
 
 def _endless_loops(topology: Topology) -> Iterator[str]:

@@ -8,9 +8,9 @@ from types import FunctionType
 from typing import Any, ClassVar
 
 from actorgraph.commands import Overwrite
-from actorgraph.errors import InvalidUpdateError, nearest
+from actorgraph.errors import GraphConfigError, InvalidUpdateError, nearest
 from actorgraph.state import reducers
-from actorgraph.state.copies import copy
+from actorgraph.state.copies import copy, same
 from actorgraph.state.lending import lend
 from actorgraph.state.messages import add_messages, as_messages, merge_messages
 from actorgraph.state.reducers import Reducer
@@ -21,7 +21,7 @@ Values = dict[str, Any]
 class Channel:
     """The rule for one key. `value_type` is for the reader alone."""
 
-    one_writer: ClassVar[bool] = False
+    one_writer = False
     """Whether two writes in one step are an error."""
     reduces: ClassVar[bool] = False
     """Whether a write is a change to the value, not the value."""
@@ -54,11 +54,19 @@ class AnyValue(Channel):
     """Takes any number of writes in a step, and keeps the last in merge order."""
 
 
-class EphemeralValue(LastValue):
+class _Guarded(Channel):
+    """Takes one write in a step or, with `guard=False`, keeps the last of several."""
+
+    def __init__(self, value_type: Any = Any, guard: bool = True) -> None:
+        super().__init__(value_type)
+        self.one_writer = guard
+
+
+class EphemeralValue(_Guarded):
     """Seen by the next step only."""
 
 
-class UntrackedValue(LastValue):
+class UntrackedValue(_Guarded):
     """Never stored, so it may hold a client or a secret. Absent after a pause."""
 
 
@@ -112,6 +120,16 @@ class Reduced(Channel):
             writes = [joined]
         return reduce(self.reducer, writes, value)
 
+    def changes(self, before: Any, after: Any) -> tuple[list[Any], Any]:
+        """A guess at the writes that turn `before` into `after`, and the value that they must give."""
+        if type(before) is type(after) is list and same(before, after[: len(before)]):
+            return [after[len(before) :]], after
+        if type(before) is type(after) is dict:
+            return [
+                {key: item for key, item in after.items() if key not in before or not same(before[key], item)}
+            ], after
+        return [], after
+
     def _join(self, value: Any, writes: list[Any]) -> Any:
         """Many writes as one, where that is the same, since folding each would copy the value each time."""
         kinds = {type(value), *map(type, writes)}
@@ -129,6 +147,9 @@ class Appended(Reduced):
     def fold(self, value: Any, writes: list[Any]) -> Any:
         return [*value, *writes]
 
+    def changes(self, before: Any, after: Any) -> tuple[list[Any], Any]:
+        return after[len(before) :], after
+
 
 class Topic(Reduced):
     """A list that gathers every write across steps. A written list is flattened into it."""
@@ -137,7 +158,7 @@ class Topic(Reduced):
 
     def __init__(self, value_type: Any = Any, accumulate: bool = True) -> None:
         if not accumulate:
-            raise ValueError("a Topic always accumulates. EphemeralValue holds a value for one step.")
+            raise GraphConfigError("a Topic always accumulates. EphemeralValue holds a value for one step.")
         super().__init__(reducers.extend, list)
 
     def prepare(self, written: Any) -> Any:
@@ -157,6 +178,11 @@ class Messages(Reduced):
             return merge_messages(value, flat)
         except AttributeError:  # A default or a migration left plain strings or dicts in the history.
             return merge_messages(as_messages(copy(value)), flat)
+
+    def changes(self, before: Any, after: Any) -> tuple[list[Any], Any]:
+        """Ids say which messages were edited, so more than a new tail can be told."""
+        known, after = {getattr(message, "id", None): message for message in before}, as_messages(after)
+        return [[message for message in after if not same(known.get(message.id), message)]], after
 
 
 def channel_for(rule: Any, empty: Callable[[], Any] | None = None) -> Channel | None:
@@ -191,7 +217,7 @@ def _sole_overwrite(key: str, writes: list[Any]) -> Any:
     return overwrites[0].value
 
 
-_PURE = (operator.add, operator.concat, operator.or_, max, min, reducers.extend, reducers.merge)
+_PURE: tuple[Any, ...] = (operator.add, operator.concat, operator.or_, max, min, reducers.extend, reducers.merge)
 _PURE += (reducers.deep_merge, reducers.first)
 _PURE_OPERATIONS = (
     *("RESUME", "NOP", "LOAD_FAST", "LOAD_CONST", "LOAD_SMALL_INT", "STORE_FAST", "RETURN_", "POP_", "JUMP_"),

@@ -1,5 +1,7 @@
 """The chat message that `add_messages` makes of a string, a pair or a dict."""
 
+import json
+from contextlib import suppress
 from typing import Any
 
 _TYPE_OF_ROLE = {"user": "human", "assistant": "ai", "developer": "system"}
@@ -22,6 +24,24 @@ class Message(dict[str, Any]):
     def content(self) -> Any:
         return self.get("content")
 
+    @content.setter
+    def content(self, content: Any) -> None:
+        self["content"] = content
+
+    @property
+    def text(self) -> str:
+        """The content's text, whether it is a string or a list of blocks."""
+        blocks = self.content if isinstance(self.content, list) else [self.content or ""]
+        return "".join(block if isinstance(block, str) else block.get("text", "") for block in blocks)
+
+    @property
+    def name(self) -> str | None:
+        return self.get("name")
+
+    @property
+    def tool_call_id(self) -> str | None:
+        return self.get("tool_call_id")
+
     @property
     def type(self) -> str:
         role: str = self["role"]
@@ -29,7 +49,22 @@ class Message(dict[str, Any]):
 
     @property
     def tool_calls(self) -> list[Any]:
-        return self.get("tool_calls") or []
+        """Each with `name`, `args` and `id`. The key of the same name keeps the client's own form."""
+        return [_as_tool_call(call) for call in self.get("tool_calls") or ()]
+
+    def pretty_print(self) -> None:
+        print(f"[{self.type}] {self.text}")
+        for call in self.tool_calls:
+            print(f"  calls {call}")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Message, (dict(self), self.id)
+
+
+def _as_tool_call(call: Any) -> Any:
+    if not isinstance(call, dict) or "function" not in call:
+        return call
+    args = call["function"].get("arguments") or {}
+    with suppress(TypeError, ValueError):  # A model may write broken JSON; its text is then all there is.
+        args = json.loads(args)
+    return {"name": call["function"].get("name"), "args": args, "id": call.get("id"), "type": "tool_call"}

@@ -41,7 +41,7 @@ def merge_messages(history: list[Any], written: Any) -> list[Any]:
     ids = set(map(_id_of, written))
     is_new = len(ids) == len(written) and ids.isdisjoint(map(_id_of, history))
     if is_new and all(message.type != "remove" for message in written):
-        return history + written
+        return [*history, *written]
     by_id = dict(zip(map(_id_of, history), history, strict=True))
     for message in written:
         if message.type != "remove":

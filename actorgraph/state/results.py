@@ -1,6 +1,7 @@
 """Turns whatever a node returned into writes that the runtime owns, and orders about where to go."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
@@ -11,9 +12,11 @@ from actorgraph.state.channels import Appended, Reduced, Values
 from actorgraph.state.copies import ATOMS, copy, fields_of, is_model, same
 from actorgraph.state.lending import LentDict, lend
 from actorgraph.state.schema import Schema
-from actorgraph.state.shapes import ROOT, has_fields, shape_of
+from actorgraph.state.shapes import ROOT, has_fields, is_langgraphs, shape_of
 
 NOTHING: Any = object()
+_OVERWRITE = "__overwrite__"
+"""The one key of a dict that stands for `Overwrite`, where updates arrive as JSON."""
 
 
 class Result(Struct):
@@ -33,7 +36,7 @@ class Result(Struct):
         else:
             update = {}
             for key, written in (entry for each in self.writes for entry in each.items()):
-                if key in update and not (type(written) is type(update[key]) is list):
+                if key in update and not (type(written) is type(update[key]) is list and _takes_lists(schema, key)):
                     return copy([{key: each[key]} for each in self.writes for key in each])
                 update[key] = update[key] + written if key in update else written
         return lend(update.get(ROOT) if schema.is_root else update or None)
@@ -81,6 +84,12 @@ def as_targets(goto: Any) -> tuple[Any, ...]:
     return tuple([Send(each.node, copy(each.arg)) if type(each) is Send else each for each in targets])
 
 
+def _takes_lists(schema: Schema, key: str) -> bool:
+    """Whether two lists written to `key` mean the same as one that joins them."""
+    channel = schema.channel(key)
+    return channel.reduces and not isinstance(channel, Appended)
+
+
 def _subject(node: str) -> str:
     return "the input has" if node == START else f"node {node!r} wrote"
 
@@ -99,24 +108,29 @@ def _as_mapping(update: Any) -> Mapping[str, Any] | None:
 class _Reading:
     def __init__(self, schema: Schema, node: str, handed: Any, view: Values) -> None:
         self.schema, self.node, self.handed, self.view = schema, node, handed, view
+        self.further: list[Values] = []
+        """Updates that follow the one being read, where a change to a key takes several writes."""
 
     def result(self, returned: Any) -> Result:
-        if type(returned) is not Command and not self._is_several(returned):
-            return Result() if returned is None else Result((self.writes(returned),))
+        if type(returned) not in (Command, Send) and not self._is_several(returned):
+            return Result() if returned is None else Result((self.writes(returned), *self.further))
         result = Result()
-        writes = []
-        for part in (returned,) if type(returned) is Command else returned:
+        writes: list[Values] = []
+        for part in (returned,) if type(returned) in (Command, Send) else returned:
+            if type(part) is Send:
+                part = Command(goto=part)
             if type(part) is Command:
                 part = self._obey(part, result)
             if part is not None:
-                writes.append(self.writes(part))
+                writes += (self.writes(part), *self.further)
+                self.further.clear()
         result.writes = tuple(writes)
         return result
 
     def _is_several(self, returned: Any) -> bool:
         if type(returned) not in (list, tuple):
             return False
-        return not self.schema.is_root or any(type(part) is Command for part in returned)
+        return not self.schema.is_root or any(type(part) in (Command, Send) for part in returned)
 
     def _obey(self, command: Command[Any], result: Result) -> Any:
         """Add the command's orders to `result`, and return its update."""
@@ -138,6 +152,8 @@ class _Reading:
 
     def writes(self, update: Any) -> Values:
         is_state = update is self.handed
+        if type(update) is not dict:
+            self._refuse_foreign(update)
         if self.schema.is_root:
             entries: Any = [(ROOT, update)]
             is_state = is_state and type(update) not in ATOMS
@@ -145,7 +161,6 @@ class _Reading:
             raise InvalidUpdateError(
                 f"node {self.node!r} returned a {type(update).__name__}.\n"
                 "Return a dict of the keys to write, a Command, or None."
-                + (" A Send goes in Command(goto=...)." if type(update) is Send else "")
             )
         elif type(mapping) is LentDict:
             entries = copy(mapping).items()
@@ -164,6 +179,11 @@ class _Reading:
                 writes[key] = written
         return writes
 
+    def _refuse_foreign(self, value: Any) -> None:
+        name = type(value).__name__
+        if name in ("Command", "Send", "Overwrite") and is_langgraphs(value):
+            raise InvalidUpdateError(f"{_subject(self.node)} LangGraph's {name}. Import {name} from actorgraph.")
+
     def _was_handed(self, key: str, value: Any) -> bool:
         """Whether `value` is the very list or dict that the node was handed for a reducer key."""
         if not isinstance(value, list | dict) or not self.schema.channel(key).reduces:
@@ -174,6 +194,11 @@ class _Reading:
 
     def _write(self, key: str, value: Any, is_whole_value: bool) -> Any:
         channel = self.schema.channel(key)
+        if type(value) is dict:
+            if _OVERWRITE in value and len(value) == 1 and channel.reduces:
+                value = Overwrite(value[_OVERWRITE])
+        elif type(value) is not list:
+            self._refuse_foreign(value)
         if type(value) is Overwrite:
             prepared = channel.prepare(value.value)
             return Overwrite(prepared) if channel.reduces else prepared
@@ -192,24 +217,13 @@ class _Reading:
 
     def _difference(self, key: str, channel: Reduced, before: Any, after: Any) -> Any:
         """The write that reduces `before` to `after`."""
-        change: Any = NOTHING
-        if type(before) is type(after) is list and same(before, after[: len(before)]):
-            tail = after[len(before) :]
-            change = tail[0] if isinstance(channel, Appended) and len(tail) == 1 else channel.prepare(tail)
-            after = before + (tail if isinstance(channel, Appended) else change)
-        elif type(before) is type(after) is dict:
-            change = {name: item for name, item in after.items() if not same(before.get(name, NOTHING), item)}
-        if change is not NOTHING and _reduces_to(channel, before, change, after):
-            return change
+        with suppress(Exception):  # The guess at a change may be nothing that this reducer takes.
+            changes, expected = channel.changes(before, after)
+            if changes and same(channel.fold(before, changes), expected):
+                self.further += [{key: change} for change in changes[1:]]
+                return changes[0]
         raise InvalidUpdateError(
             f"node {self.node!r} changed {key!r} in the state that it was handed and returned that, but "
             f"{key!r} has the reducer {channel.name}, so the new value could be the change or the result.\n"
             f"Return only the change, as {{{key!r}: change}}, or the result, as {{{key!r}: Overwrite(value)}}."
         )
-
-
-def _reduces_to(channel: Reduced, before: Any, change: Any, after: Any) -> bool:
-    try:
-        return same(channel.fold(before, [change]), after)
-    except Exception:
-        return False  # The guess at a change is not something that this reducer takes.

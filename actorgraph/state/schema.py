@@ -153,7 +153,9 @@ class Schema:
             try:
                 channel.apply(values, key, writes)
             except Exception as error:
-                error.add_note(f"While merging what {_writers(key, updates)[0]!r} wrote to {key!r} in step {step}.")
+                writers = list(map(repr, dict.fromkeys(_writers(key, updates))))
+                who = ", ".join(writers[:5]) + (" and others" if writers[5:] else "")
+                error.add_note(f"While merging what {who} wrote to {key!r} in step {step}.")
                 raise
         return values
 

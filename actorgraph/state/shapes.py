@@ -149,6 +149,8 @@ def _declared_channel(key: str, hint: Any, has_default: bool) -> Channel | None:
 
 def checked_channel(key: str, rule: Any, hint: Any = None, has_default: bool = False) -> Channel | None:
     """`channel_for`, starting from the empty value of `hint`, and refusing a reducer of the wrong arity."""
+    if is_langgraphs(rule) and not inspect.isfunction(rule):
+        raise _foreign_rule(key, rule)
     if inspect.isfunction(rule):
         try:
             inspect.signature(rule).bind(None, None)
@@ -158,6 +160,18 @@ def checked_channel(key: str, rule: Any, hint: Any = None, has_default: bool = F
                 f"but it takes {inspect.signature(rule)}."
             ) from None
     return channel_for(rule, _empty_maker(bare_type(hint), has_default))
+
+
+def is_langgraphs(value: Any) -> bool:
+    """Whether a class or an instance comes from an import that was not changed."""
+    return (value if isinstance(value, type) else type(value)).__module__.startswith("langgraph.")
+
+
+def _foreign_rule(key: str, rule: Any) -> GraphConfigError:
+    cls = rule if isinstance(rule, type) else type(rule)
+    is_managed = ".managed" in cls.__module__
+    remedy = "Read runtime.remaining_steps in the node." if is_managed else "Use actorgraph's channel, or a reducer."
+    return GraphConfigError(f"{key!r} is annotated with LangGraph's {cls.__name__}. {remedy}")
 
 
 def _empty_maker(hint: Any, has_default: bool) -> Callable[[], Any] | None:
