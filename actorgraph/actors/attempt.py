@@ -107,8 +107,7 @@ class Attempt(Struct, eq=False):
     def run(self) -> None:
         """Make a plain call on this thread."""
         if task := self.task:
-            context = task.run.context.copy()
-            context.run(self._call, task, context)
+            task.run.context.copy().run(self._call, task)
 
     def begin(self) -> "Suspended | None":
         """Make an async call on this asyncio task. If it suspends, the task must await what is returned."""
@@ -127,7 +126,7 @@ class Attempt(Struct, eq=False):
             self.suspended.abort()
         return self.suspended
 
-    def _call(self, task: Task, context: contextvars.Context) -> None:
+    def _call(self, task: Task) -> None:
         actor = self.actor
         self.thread = threading.get_ident()
         try:
@@ -139,7 +138,7 @@ class Attempt(Struct, eq=False):
             returned = actor.body.plain(handed)
             if type(returned) is not dict and returned is not None and isawaitable(returned):
                 self.thread, task.is_async, task.is_inline = None, True, False
-                task.run.lanes().submit(self._resumer(task, context, returned))
+                task.run.lanes().submit(self._resumer(task, contextvars.copy_context(), returned))
                 return
             self._read(task, returned)
         except BaseException as error:

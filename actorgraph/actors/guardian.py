@@ -68,7 +68,7 @@ class Guardian:
                     if node.call.is_stateful:
                         self._stateful.add(actor)
                     if node.origin != "planned" and not self._is_current(node):
-                        self._dismiss(node)  # A run was already on its way to it when it was removed.
+                        self.dismiss(node)  # A run was already on its way to it when it was removed.
         return node.actor  # type: ignore[no-any-return]
 
     def _label(self, node: Node) -> str:
@@ -86,13 +86,13 @@ class Guardian:
             self.edits += 1
             for name, node in old.nodes.items():
                 if node.actor and new.nodes.get(name) is not node and not self._is_current(node):
-                    self._dismiss(node)
+                    self.dismiss(node)
             for name in old.nodes.keys() - new.nodes.keys():
                 self.metrics.nodes.pop(name, None)
         log("info", "graph edited", graph=self.setting.name, version=new.version)
         return new
 
-    def _dismiss(self, node: Node) -> None:
+    def dismiss(self, node: Node) -> None:
         self._stateful.discard(node.actor)
         node.actor.tell(node.actor.retire, None)
         if node.name not in self.topology.nodes:

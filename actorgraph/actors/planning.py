@@ -2,7 +2,7 @@
 
 import inspect
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -12,14 +12,18 @@ from msgspec.structs import replace
 from actorgraph.actors.guardian import Guardian
 from actorgraph.actors.lanes import awaited_in
 from actorgraph.actors.request import Options
-from actorgraph.commands import END, START
+from actorgraph.commands import START
+from actorgraph.engine.barrier import Done
 from actorgraph.errors import GraphConfigError, IncompatibleThreadError
-from actorgraph.graph import definitions
+from actorgraph.graph import definitions, plans
 from actorgraph.graph.blueprint import Blueprint
+from actorgraph.graph.calls import name_of
+from actorgraph.graph.parts import Node
 from actorgraph.graph.topology import Topology
 from actorgraph.graph.validation import validate
 from actorgraph.state.channels import Values
 from actorgraph.state.copies import copy
+from actorgraph.state.results import Result
 from actorgraph.store.records import Address
 
 if TYPE_CHECKING:
@@ -28,17 +32,22 @@ if TYPE_CHECKING:
 MAX_WAITING = 10_000
 _KEPT_THREADS = 1024
 
+Kept = tuple[dict[str, Any] | None, Blueprint]
+
 
 class Planning:
-    """Lays a run's plans over the shared graph, whichever version that is."""
+    """Lays a run's plans over the shared graph, whichever version that is. Runs in the run's turn."""
 
     def __init__(self, run: "Supervisor") -> None:
         self._run = run
         self._plan = Blueprint()
-        self._fragments: list[dict[str, Any]] = []
+        """All of the thread's plans, as one."""
+        self._fragment: dict[str, Any] | None = None
+        """The same, as a checkpoint keeps it."""
         self._shared: Topology | None = None
         self._topology: Topology = run.topology
-        self._unshared: list[Any] = []
+        self._stateful: dict[Node, None] = {}
+        self._unstored: list[Any] = []
         self._stored: dict[bytes, Any] = {}
         self._consumed: set[bytes] = set()
         """Keys of tasks that are planned, and whose deletion may not be committed yet."""
@@ -47,52 +56,69 @@ class Planning:
         self.starts: tuple[str, ...] = ()
         """The nodes that the last plan starts at once."""
 
-    def restore(self, fragments: list[dict[str, Any]]) -> None:
+    def restore(self, fragment: dict[str, Any]) -> None:
         run = self._run
         address = Address(run.request.thread_id or "", run.request.ns)
-        self._fragments, self._plan = fragments, stored_plan(run.guardian, run.options, address, fragments)
-        run.topology = self.topology()
+        self.adopt((fragment, stored_plan(run.guardian, run.options, address, fragment)))
         self._keep()
 
-    def _key(self) -> str:
-        return f"{self._run.request.thread_id}|{self._run.request.ns}"
+    @property
+    def kept(self) -> Kept:
+        """The plans so far, for a later run to `adopt`."""
+        return self._fragment, self._plan
+
+    def adopt(self, kept: Kept) -> None:
+        plan = Blueprint().include(kept[1])
+        # An instance ends with the run that started it.
+        plan.nodes |= {name: replace(node, actor=None) for name, node in plan.nodes.items() if node.call.is_stateful}
+        self._fragment, self._plan, self._shared = kept[0], plan, None
+        self._run.topology = self.topology()
 
     def topology(self) -> Topology:
         shared = self._run.guardian.topology
         if shared is not self._shared:
-            self._shared, self._topology = shared, self._laid_over(shared, self._plan)
+            self._shared, self._topology = shared, self._laid_over(shared) if self._fragment else shared
         return self._topology
 
-    def _laid_over(self, shared: Topology, plan: Blueprint) -> Topology:
-        if not (plan.nodes or plan.targets or plan.branches or plan.joins):
-            return shared
-        whole = shared.blueprint().include(plan)
-        # An edit may have removed a node that a plan's edge touches.
-        known = {START, END, *whole.nodes}
-        whole.targets = {s: tuple(t for t in ts if t in known) for s, ts in whole.targets.items() if s in known}
-        topology = Topology(whole, shared.schema, shared, "planned")
-        for name, node in plan.nodes.items():
-            topology.nodes[name].actor = node.actor
-            plan.nodes[name] = topology.nodes[name]
+    def _laid_over(self, shared: Topology) -> Topology:
+        topology, planned = plans.laid_over(shared, self._plan), self._plan.nodes
+        for name, earlier in planned.items():
+            node = planned[name] = topology.nodes[name]
+            if node.policy == earlier.policy:
+                node.actor = earlier.actor
+            if node.call.is_stateful:
+                self._stateful[node] = None
         return topology
 
-    def plan(self, values: Values) -> Generator[Any, Any, None]:
-        """Give the waiting tasks to the planner. They stay taken only once `commit` is called."""
-        run, self.starts = self._run, ()
+    def reopen(self) -> Generator[Any, Any, Sequence[Done]]:
+        """What gives a finished thread one more barrier, if tasks wait for it."""
+        has_tasks = self._run.request.planner and (yield from self._take())
+        return (Done(START, Result(follow_edges=False)),) if has_tasks else ()
+
+    def _take(self) -> Generator[Any, Any, list[Any]]:
+        run = self._run
         if journal := run.journal:
             read = partial(journal.store.reader.submitted, journal.address)
             stored = read() if journal.store.is_local else (yield from run.blocking(read))
             self._consumed &= stored.keys()
             self._stored = {key: task for key, task in stored.items() if key not in self._consumed}
         for inbox in (self.inbox, run.guardian.inbox):
-            with suppress(IndexError):
-                while True:
-                    self._unshared.append(inbox.popleft())
-        if not (tasks := [*self._stored.values(), *self._unshared]):
+            with suppress(IndexError):  # Another run may take the last one first.
+                while inbox:
+                    self._unstored.append(inbox.popleft())
+        return [*self._stored.values(), *self._unstored]
+
+    def plan(self, values: Values) -> Generator[Any, Any, None]:
+        """Give the waiting tasks to the planner. They stay taken only once `commit` is called."""
+        run, self.starts = self._run, ()
+        if not (tasks := (yield from self._take())):
             return
         schema, planner = self.topology().schema, run.request.planner
-        arguments = (copy(tasks), schema.reader()(schema.view(values)))
-        call = partial(run.context.run, planner, *arguments[: 1 if _takes_one(planner) else 2])
+        arguments = (copy(tasks), schema.reader()(schema.view(values)))[: 1 if _takes_one(planner) else 2]
+
+        def call() -> Any:
+            return run.context.copy().run(planner, *arguments)
+
         answer = call() if inspect.iscoroutinefunction(planner) else (yield from run.blocking(call))
         if inspect.isawaitable(answer):
             answer = yield awaited_in(run.context.copy(), answer)
@@ -101,26 +127,18 @@ class Planning:
             self._add(answer if is_built else definitions.read_fragment(answer, run.options.registry))
 
     def _add(self, given: Blueprint) -> None:
-        run, fragment = self._run, Blueprint().include(given)
-        shared = run.guardian.topology
-        if taken := fragment.nodes.keys() & shared.nodes.keys():
-            raise GraphConfigError(f"the plan adds {min(taken)!r}, which the graph has. Give it another name.")
-        starts = fragment.targets.pop(START, ())
-        fragment.nodes = {name: replace(node, actor=None) for name, node in fragment.nodes.items()}
-        plan = Blueprint().include(self._plan).include(fragment)
+        options, shared = self._run.options, self._run.guardian.topology
+        plan, starts = plans.extended(shared, self._plan, given)
         whole = Topology(shared.blueprint().include(plan), shared.schema, shared, "planned")
         unknown = [f"the plan starts {name!r}, which is no node." for name in starts if name not in whole.nodes]
-        validate(whole, allow_cycles=run.options.allow_cycles, allow_unreachable=True, also=unknown)
-        led_to = {target for targets in whole.successors.values() for target in targets}
-        self.starts = (*starts, *(name for name in fragment.nodes if name not in led_to and not starts))
-        self._fragments = [*self._fragments, definitions.write_fragment(fragment, run.options.registry)]
-        self._plan, self._shared = plan, None
+        validate(whole, allow_cycles=options.allow_cycles, allow_unreachable=True, also=unknown)
+        self._fragment = definitions.write_fragment(plan, _code_names(shared, options))
+        self._plan, self._shared, self.starts = plan, None, starts or plans.heads(whole, given)
 
     def commit(self) -> None:
         """The barrier has passed: take the tasks off the store in the same commit as the plan."""
-        run = self._run
-        if journal := run.journal:
-            journal.note(plan=self._fragments or None)
+        if journal := self._run.journal:
+            journal.note(plan=self._fragment)
             for key in self._stored:
                 journal.line.delete(key)
             self._consumed.update(self._stored)
@@ -128,37 +146,50 @@ class Planning:
         self._stored = {}
 
     def done(self) -> None:
-        self._unshared = []
+        self._unstored = []
 
     def give_back(self) -> None:
-        self._run.guardian.inbox.extendleft(reversed([*self._unshared, *self.inbox]))
-        self._unshared = []
+        """The run has ended: return the tasks that it did not plan, and stop its planned instances."""
+        guardian = self._run.guardian
+        guardian.inbox.extendleft(reversed([*self._unstored, *self.inbox]))
+        self._unstored = []
+        for node in {node.actor: node for node in self._stateful if node.actor}.values():
+            guardian.dismiss(node)
 
     def _keep(self) -> None:
-        plans = self._run.guardian.plans
-        if self._fragments:
-            plans.pop(self._key(), None)
-            plans[self._key()] = (self._fragments, self._plan)
-            if len(plans) > _KEPT_THREADS:
-                plans.popitem(last=False)
+        request, kept = self._run.request, self._run.guardian.plans
+        if self._fragment:
+            key = f"{request.thread_id}|{request.ns}"
+            kept[key] = self.kept
+            with suppress(KeyError):  # Another run may evict it first.
+                kept.move_to_end(key)
+            if len(kept) > _KEPT_THREADS:
+                kept.popitem(last=False)
 
 
-def stored_plan(guardian: Guardian, options: Options, address: Address, fragments: list[Any]) -> Blueprint:
+def stored_plan(guardian: Guardian, options: Options, address: Address, fragment: Any) -> Blueprint:
     """A thread's plans: as they still are in memory, or else by the names of their code."""
-    kept_fragments, plan = guardian.plans.get(f"{address.thread_id}|{address.ns}", (None, Blueprint()))
-    if kept_fragments == fragments:
-        return plan
-    plan = Blueprint()
-    registry = {node.name: node.call.fn for node in guardian.topology.nodes.values()} | {**options.registry}
+    kept: Kept | None = guardian.plans.get(f"{address.thread_id}|{address.ns}")
+    if kept and kept[0] == fragment:
+        return kept[1]
     try:
-        for fragment in fragments:
-            plan.include(definitions.read_fragment(fragment, registry))
+        return definitions.read_fragment(fragment, _code_names(guardian.topology, options))
     except GraphConfigError as error:
         raise IncompatibleThreadError(
             f"thread {address.thread_id!r} has planned nodes whose code is not here: {error}\n"
             "Name it in compile(registry=...), or inject it as a node of that name."
         ) from error
-    return plan
+
+
+def _code_names(shared: Topology, options: Options) -> dict[str, Any]:
+    """The registry, then the graph's own code: by its own name where nothing else can have it, and by its node's."""
+    names = dict(options.registry)
+    for node in shared.nodes.values():
+        if "<" not in getattr(node.call.fn, "__qualname__", "<") and not inspect.ismethod(node.call.fn):
+            names.setdefault(name_of(node.call.fn), node.call.fn)
+    for name, node in shared.nodes.items():
+        names.setdefault(name, node.call.fn)
+    return names
 
 
 def _takes_one(planner: Any) -> bool:

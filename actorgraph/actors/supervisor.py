@@ -75,6 +75,8 @@ class Supervisor(BarrierKeeper):
             if journal and self.parent_task and journal.store.fences:
                 yield from self.blocking(journal.store.pass_fences)
             done = (yield from ThreadOpening(self, journal).open()) if journal else open_without_thread(self)
+            if self._planning and not (done or self.frame.next or self.request.revision):
+                done = yield from self._planning.reopen()
             if not done and self.reporter:
                 self.reporter.values(self.frame.values)
             yield from self._supersteps(done)

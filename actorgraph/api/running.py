@@ -248,7 +248,7 @@ def _as_update(run: Supervisor, output_mapper: Any) -> Any:
 def _outlet(stream_mode: Modes | None, subgraphs: bool) -> Outlet:
     is_tagged = isinstance(stream_mode, list | tuple)
     modes = list(stream_mode or ()) if is_tagged else ["updates" if stream_mode is None else stream_mode]
-    for mode in modes:
+    for mode in modes or [stream_mode]:
         refuse_other("stream_mode", mode, MODES)
     return Outlet(frozenset(map(str, modes)), is_tagged=is_tagged, subgraphs=subgraphs)
 

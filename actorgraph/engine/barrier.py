@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from msgspec import Struct
 
 from actorgraph.commands import END, START, Send
-from actorgraph.engine.joins import Arrivals, arrive, release
+from actorgraph.engine.joins import Arrivals, arrive, carried, release
 from actorgraph.errors import UnknownRouteError, nearest
 from actorgraph.graph.calls import Call
 from actorgraph.graph.parts import Branch
@@ -95,6 +95,8 @@ def route(
     reached: list[Target] = []
     jumps: list[Target] = []
     arrivals = frame.arrivals
+    if topology is not ran_on and arrivals:
+        arrivals = carried(arrivals, topology, reached)
     for task in done:
         name, result = task.name, task.result
         if result.parent:

@@ -44,6 +44,16 @@ def arrive(joins: Iterable[Join], source: str, arrivals: Arrivals, reached: list
     return arrivals
 
 
+def carried(arrivals: Arrivals, topology: Topology, reached: list[Any]) -> Arrivals:
+    """The arrivals after an edit: a join that lost sources keeps those of the rest, and may now be met."""
+    kept: Arrivals = {}
+    for old, arrived in arrivals.items():
+        join = Join(tuple(name for name in old.sources if name in topology.nodes), old.target)
+        for source in sorted(arrived.intersection(join.sources)) if join in topology.joins else ():
+            arrive((join,), source, kept, reached, in_place=True)
+    return kept
+
+
 def stranded(arrivals: Arrivals) -> tuple[Stranded, ...]:
     return tuple(
         Stranded(join.target, tuple(sorted(arrived)), tuple(sorted(set(join.sources) - arrived)))

@@ -109,6 +109,8 @@ def _own_name(code: Any, built_in: Names) -> str:
 
 def _identity(code: Any) -> Any:
     """`id`, except for what Python makes anew at each mention: bound methods and subscripted types."""
+    if isinstance(code, MethodType) and code.__name__ == "invoke":  # A runnable, used as a router.
+        return id(code.__self__)
     if isinstance(code, MethodType):
         return id(code.__self__), id(code.__func__)
     if isinstance(code, BuiltinMethodType):

@@ -25,6 +25,7 @@ ATOMS = frozenset({type(None), bool, int, float, str, bytes, complex})
 only_atoms = ATOMS.issuperset
 """Whether every type in an iterable is that of an immutable scalar."""
 
+_only_dicts = frozenset({dict}).issuperset
 _copiers: dict[type, Copier] = {}
 
 
@@ -34,7 +35,10 @@ def copy(value: Any, memo: Memo | None = None) -> Any:
     if kind in ATOMS:
         return value
     if kind is dict:
-        if only_atoms(map(type, value.values())):
+        for item in value.values():
+            if type(item) not in ATOMS:
+                break
+        else:
             return value.copy()
     elif kind is list and (flat := _copy_flat_list(value)) is not None:
         return flat
@@ -42,7 +46,7 @@ def copy(value: Any, memo: Memo | None = None) -> Any:
         memo = {}
     elif id(value) in memo:
         return memo[id(value)]
-    return _copier_for(kind)(value, memo)
+    return _copy_dict(value, memo) if kind is dict else _copier_for(kind)(value, memo)
 
 
 def copy_with(kind: type, copier: Copier) -> None:
@@ -55,11 +59,11 @@ def _copy_flat_list(items: list[Any]) -> list[Any] | None:
     """Copy scalars, or dicts of scalars, with no Python code run for each item."""
     if not items:
         return []
-    kinds = set(map(type, items))
-    if kinds <= ATOMS:
-        return items.copy()
+    kind = type(items[0])
+    if kind in ATOMS:
+        return items.copy() if only_atoms(map(type, items)) else None
     # get_referents lists the values of every dict in one call.
-    if len(kinds) == 1 and dict in kinds and only_atoms(map(type, get_referents(*items))):
+    if kind is dict and _only_dicts(map(type, items)) and only_atoms(map(type, get_referents(*items))):
         return list(map(dict.copy, items))
     return None
 
