@@ -1,6 +1,7 @@
 """Programs of other shapes and sizes than the speed table's, and through the other interfaces."""
 
 import asyncio
+import atexit
 import operator
 import random
 import subprocess
@@ -8,6 +9,7 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache
 from itertools import count
 from typing import Annotated, Any, TypedDict
 
@@ -134,19 +136,22 @@ def pause_and_resume(bench: Bench, times: int) -> Trial:
     return trial
 
 
-def _long_thread(bench: Bench, steps: int) -> Any:
+@cache
+def _long_thread(kind: type[Bench], steps: int) -> Any:
+    """Slow to make and only ever read, so rows share it."""
+    atexit.register((bench := kind()).close)
     graph = looping(bench, steps).compile(bench.saver())
     graph.invoke({"n": 0}, on_thread("long"), durability="async")
     return graph
 
 
 def newest_state(bench: Bench, steps: int) -> Trial:
-    graph = _long_thread(bench, steps)
+    graph = _long_thread(type(bench), steps)
     return lambda: [check(graph.get_state(on_thread("long")).values, {"n": steps}) for _ in range(SAMPLE)]
 
 
 def recent_history(bench: Bench, steps: int) -> Trial:
-    graph, expected = _long_thread(bench, steps), list(range(steps, steps - SAMPLE, -1))
+    graph, expected = _long_thread(type(bench), steps), list(range(steps, steps - SAMPLE, -1))
     return lambda: check([s.values["n"] for s in graph.get_state_history(on_thread("long"), limit=SAMPLE)], expected)
 
 

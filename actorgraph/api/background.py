@@ -8,13 +8,14 @@ from typing import Any
 
 from actorgraph.actors import shells
 from actorgraph.actors.lanes import spawn
+from actorgraph.actors.planning import MAX_WAITING
 from actorgraph.actors.supervisor import Supervisor
 from actorgraph.actors.tallies import describe
 from actorgraph.actors.workers import call_on
 from actorgraph.api.outcomes import state_of
 from actorgraph.commands import START
-from actorgraph.errors import DeadlockError, RunCancelledError
-from actorgraph.state.results import NOTHING, read_result
+from actorgraph.errors import DeadlockError, InvalidUpdateError, MailboxFullError, RunCancelledError
+from actorgraph.state.results import NOTHING, Result, read_result
 
 
 class Run:
@@ -54,9 +55,10 @@ class Run:
 
     def cancel(self) -> bool:
         """Stop the run and its subgraphs, leaving its thread resumable. False if it had already ended."""
-        if run := self._run:
-            run.cancel()
-        return run is not None
+        if (run := self._run) is None or self.done():
+            return False
+        run.cancel()
+        return True
 
     def send(self, update: Any) -> Future[None]:
         """Apply an update at the next barrier. The future tells when it was, or why it was not."""
@@ -64,11 +66,20 @@ class Run:
         applied: Future[None] = Future()
         applied.set_running_or_notify_cancel()
         if run is not None and run.sent is not None:
-            letter = (read_result(run.topology.schema, START, update, NOTHING, {}), applied)
+            if len(run.sent) >= MAX_WAITING:
+                raise MailboxFullError(f"{MAX_WAITING:,} updates already wait.\nWait on the future that send returns.")
+            letter = (_as_writes(run, update), applied)
             run.sent.append(letter)
             if not (run.is_sealed and _withdraw(run.sent, letter)):
                 return applied
         raise RunCancelledError("the run has ended, so no barrier is left to apply the update.\nUse update_state.")
+
+
+def _as_writes(run: Supervisor, update: Any) -> Result:
+    result = read_result(run.guardian.topology.schema, START, update, NOTHING, {})
+    if result.goto or result.route or result.parent:
+        raise InvalidUpdateError("send() changes the state, and cannot route.\nSend a value that a router reads.")
+    return result
 
 
 def _withdraw(letters: deque[Any], letter: Any) -> bool:

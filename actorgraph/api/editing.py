@@ -1,18 +1,20 @@
 """The calls that change a graph while it runs. Each is safe on any thread, in a coroutine and in a node."""
 
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import count
 from typing import Any, cast
 
 from actorgraph.actors.attempt import CURRENT
+from actorgraph.actors.checkpoint import CheckpointActor
 from actorgraph.actors.planning import MAX_WAITING
+from actorgraph.actors.run import RunActor
 from actorgraph.api import configs
 from actorgraph.api.base import GraphBase, State
 from actorgraph.api.options import unknown_gates
-from actorgraph.errors import GraphConfigError, MailboxFullError
+from actorgraph.errors import GraphConfigError, MailboxFullError, nearest
 from actorgraph.graph.blueprint import Edit
 from actorgraph.graph.topology import Topology
 from actorgraph.graph.validation import validate
@@ -21,23 +23,34 @@ from actorgraph.store.checkpointer import Batch
 from actorgraph.store.codec import encode
 from actorgraph.store.records import Address, seal
 
-_submissions = count()
+_ordering = threading.Lock()
+_last_order = 0
 
 
 class _Script:
     """Records calls, to be made on whichever version is current when they are applied."""
 
     def __init__(self) -> None:
-        self.calls: list[tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]] = []
+        self.calls: list[tuple[Callable[..., Any], list[Any], dict[str, Any]]] = []
+        self.is_open = True
 
     def __getattr__(self, name: str) -> Callable[..., "_Script"]:
-        method = getattr(Edit, name)
+        if (method := getattr(Edit, name, None)) is None:
+            known = [each for each in dir(Edit) if not each.startswith("_")]
+            raise AttributeError(f"an edit has no method {name!r}. {nearest(name.replace('inject', 'add'), known)}")
 
         def record(*arguments: Any, **keywords: Any) -> "_Script":
-            self.calls.append((method, arguments, keywords))
+            if not self.is_open:
+                raise GraphConfigError(f"{name} was called after its edit ended.\nCall it inside the `with` block.")
+            self.calls.append((method, [*map(_as_now, arguments)], {k: _as_now(v) for k, v in keywords.items()}))
             return self
 
         return record
+
+
+def _as_now(argument: Any) -> Any:
+    """The caller may reuse a list or a map before the block ends."""
+    return argument.copy() if type(argument) in (list, dict, set) else argument
 
 
 class Editing(GraphBase[State]):
@@ -50,7 +63,10 @@ class Editing(GraphBase[State]):
     def edit(self) -> Iterator[Edit]:
         """Make several changes as one. They are checked, and take effect, when the block ends."""
         script = _Script()
-        yield cast(Edit, script)
+        try:
+            yield cast(Edit, script)
+        finally:
+            script.is_open = False
         if script.calls:
             self.guardian.edit(lambda topology: self._revised(topology, script))
             if self.checkpoints:
@@ -106,21 +122,29 @@ class Editing(GraphBase[State]):
 
         With no thread id it goes to the calling node's run, if that has a planner, else to the first that has.
         """
-        attempt = CURRENT.get()
-        run = attempt.task.run if attempt and attempt.task else None
-        if thread_id is None and run and run.guardian is self.guardian and run.request.planner:
-            thread_id, inbox = (run.request.thread_id if run.journal else None), run.planning().inbox
-        else:
-            inbox = self.guardian.inbox
+        run = self._planning_caller() if thread_id is None else None
+        inbox = run.planning().inbox if run else self.guardian.inbox
         if thread_id is not None:
-            self._store_task(description, Address(configs.thread_name(thread_id)))
+            store = self._checkpoints("a task for a thread")
+            _store_task(description, store, Address(configs.thread_name(thread_id)))
+        elif run and run.journal:
+            _store_task(description, run.journal.store, run.journal.address)
         elif len(inbox) >= MAX_WAITING:
             raise MailboxFullError(f"{MAX_WAITING:,} tasks already wait.\nRun the graph with planner= to take them.")
         else:
             inbox.append(copy(description))
 
-    def _store_task(self, description: Any, address: Address) -> None:
-        if self.checkpoints is None:
-            raise GraphConfigError("a task for a thread needs a checkpointer.\nCompile with one, or name no thread.")
-        order = time.time_ns().to_bytes(8) + (next(_submissions) % 2**32).to_bytes(4) + os.urandom(4)
-        self.checkpoints.commit_now(Batch([seal(address.inbox + order, [encode(description)])]))
+    def _planning_caller(self) -> RunActor | None:
+        """This graph's run with a planner that the calling node is in, however deep in its subgraphs."""
+        attempt = CURRENT.get()
+        if not (attempt and (task := attempt.task)):
+            return None
+        runs = (each.run for each in (task, *task.run.callers()))
+        return next((run for run in runs if run.guardian is self.guardian and run.request.planner), None)
+
+
+def _store_task(description: Any, store: CheckpointActor, address: Address) -> None:
+    global _last_order
+    with _ordering:  # By the clock across processes, but never backwards within one.
+        order = _last_order = max(time.time_ns(), _last_order + 1)
+    store.commit_now(Batch([seal(address.inbox + order.to_bytes(8) + os.urandom(8), [encode(description)])]))

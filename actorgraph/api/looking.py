@@ -68,7 +68,9 @@ class Looking(GraphBase[State]):
             targets.update(topology.targets.get(name, () if declared or name in topology.branches else (END,)))
             for branch in topology.branches.get(name, ()):
                 if router := branch.router:
-                    answer = router.fn(topology.schema.reader(router.takes)(view), **dict.fromkeys(router.wants))
+                    outside = {"config": {"configurable": {}, **self.config}, "store": self.store}
+                    extras = {extra: outside.get(extra) for extra in router.wants}
+                    answer = router.fn(topology.schema.reader(router.takes)(view), **extras)
                     answer = wait_on(kept_loop(free_depth(0)), answer) if isawaitable(answer) else answer
                     chosen = resolve(topology, name, answer, branch.paths)
                     is_whole = len(chosen) == (len(answer) if isinstance(answer, list | tuple) else 1)

@@ -105,7 +105,9 @@ class Blueprint:
         if isinstance(path, Mapping):
             path_map = path
         else:
-            router = inspect_call(path if callable(path) else _invoker(path), f"the router of {source!r}")
+            router = inspect_call(
+                path if callable(path) else getattr(path, "invoke", path), f"the router of {source!r}"
+            )
             path_map = (router.leads_to or None) if path_map is None else path_map
         if path_map is not None and not isinstance(path_map, Mapping):
             path_map = {target: target for target in _several(path_map)}
@@ -179,24 +181,29 @@ class Edit(Blueprint):
         """
         self._node(name)
         del self.nodes[name]
+        self._disconnect(name)
+        return self
+
+    def _disconnect(self, name: str) -> None:
         self.targets.pop(name, None)
         self.branches.pop(name, None)
         for source in [source for source, targets in self.targets.items() if name in targets]:
             self._drop_target(source, name)
         joins = (Join(tuple(each for each in join.sources if each != name), join.target) for join in self.joins)
         self.joins = tuple(join for join in joins if join.sources and join.target != name)
-        return self
 
     def remove_edge(self, source: str | Sequence[str], target: str) -> Self:
         """Remove every way from `source` to `target` but a fallback: plain, labelled, or a destination."""
         before = (self.joins, self.targets.copy(), self.branches.copy(), self.nodes.copy())
         if not isinstance(source, str):
-            self.joins = tuple(join for join in self.joins if join != Join(tuple(sorted(source)), target))
+            self.joins = tuple(join for join in self.joins if join != Join(tuple(sorted(set(source))), target))
         else:
             self._drop_target(source, target)
             if source in self.branches:
                 branches = (_without(branch, target) for branch in self.branches[source])
                 self.branches[source] = tuple(branch for branch in branches if branch.paths != {})
+                if not self.branches[source]:
+                    del self.branches[source]
             if (node := self.nodes.get(source)) and target in node.destinations:
                 self.nodes[source] = replace(node, destinations=_all_but(node.destinations, target))
         if before == (self.joins, self.targets, self.branches, self.nodes):
@@ -226,10 +233,6 @@ def _node_call(name: str, action: Any) -> Call:
     if isinstance(action, Blueprint):
         raise GraphConfigError(f"node {name!r} is a graph that is not compiled. Call its compile() first.")
     return inspect_call(action, f"node {name!r}")
-
-
-def _invoker(runnable: Any) -> Any:
-    return (lambda state: runnable.invoke(state)) if hasattr(runnable, "invoke") else runnable
 
 
 def _several(names: Iterable[str]) -> Iterable[str]:
