@@ -57,16 +57,16 @@ def show(arguments: Namespace) -> Report:
         memories = reader.memories(address, position).values()
         reason = thread_reason(saver, arguments.thread)
     asked = [each for memory in memories if not memory.result for each in memory.interrupts]
-    data = _summary(head) | _checkpoint(position) | {"why": reason and reason.text, "values": position.values}
+    data: dict[str, Any] = _summary(head) | _checkpoint(position) | {"why": reason and reason.text}
     data["interrupts"] = [{"id": each.id, "value": each.value} for each in asked]
-    lines = [data["why"], "", f"checkpoint {position.record.seq}, step {data['step']}, {data['created_at']}"]
+    lines: list[str] = [data["why"], "", f"checkpoint {position.record.seq}, step {data['step']}, {data['created_at']}"]
     lines += [f"next: {', '.join(data['next'])}"] if data["next"] else []
     lines += [f"question {each.id}: {brief(each.value)}" for each in asked]
     values = table(("KEY", "VALUE"), ((key, brief(value)) for key, value in position.values.items()))
     return Report(data, [*lines, "", *values])
 
 
-def _checkpoint(position: Position) -> dict[str, Any]:
+def _checkpoint(position: Position, *, with_values: bool = True) -> dict[str, Any]:
     record = position.record
     return {
         "checkpoint_id": checkpoint_id(record.seq),
@@ -76,6 +76,7 @@ def _checkpoint(position: Position) -> dict[str, Any]:
         "created_at": moment(record.created),
         "ran": record.ran,
         "next": [each if isinstance(each, str) else each[0] for each in record.next],
+        **({"values": position.values} if with_values else {}),
     }
 
 
@@ -84,7 +85,7 @@ def history(arguments: Namespace) -> Report:
         reader = StoreReader(saver, lenient=True)
         find(reader, arguments.thread)
         positions = islice(reader.history(Address(arguments.thread)), arguments.limit)
-        found = [_checkpoint(each) | ({"values": each.values} if arguments.values else {}) for each in positions]
+        found = [_checkpoint(each, with_values=arguments.values) for each in positions]
     rows = (
         (
             *(int(each["checkpoint_id"]), each["step"], each["source"], each["created_at"]),

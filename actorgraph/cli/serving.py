@@ -1,5 +1,6 @@
 """Commands that serve a dashboard until they are stopped."""
 
+import _thread
 import os
 import signal
 import threading
@@ -53,9 +54,11 @@ def _until_stopped() -> Iterator[threading.Event]:
     """Ctrl-C and SIGTERM are how these commands are meant to end, so both end them cleanly."""
     stopped = threading.Event()
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    # A handler may interrupt the very thread that holds the event's lock.
-    stop = threading.Thread(target=stopped.set, daemon=True)
-    before = {number: signal.signal(number, lambda *_: stop.ident or stop.start()) for number in numbers}
+
+    def stop(*_: object) -> None:
+        _thread.start_new_thread(stopped.set, ())  # A handler may interrupt the thread that holds the event's lock.
+
+    before = {number: signal.signal(number, stop) for number in numbers}
     try:
         yield stopped
     finally:

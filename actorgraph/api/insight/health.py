@@ -12,8 +12,8 @@ from actorgraph.actors.tallies import NodeTally
 from actorgraph.api.insight.node_reasons import node_trouble, oldest_attempt
 from actorgraph.api.insight.run_reasons import run_reason, step_of, store_trouble, unfinished
 from actorgraph.api.insight.stacks import CodeLine, Stacks
-from actorgraph.api.insight.survey import census_of
-from actorgraph.api.insight.wording import cause, count, encodable
+from actorgraph.api.insight.survey import census_of, stalled_for
+from actorgraph.api.insight.wording import cause, count, encodable, span
 from actorgraph.graph.parts import Node
 
 MAX_RUNS = 100
@@ -154,6 +154,8 @@ def _run(run: Supervisor, now: float, stacks: Stacks) -> RunHealth:
 def _store(store: CheckpointActor, graph: str, slow_after: float) -> StoreHealth:
     census = census_of(store)
     trouble = store_trouble(store, slow_after) or (census.error and f"it cannot be read ({cause(census.error)})")
+    if not trouble and (stall := stalled_for(store)) is not None and stall >= slow_after:
+        trouble = f"a read has taken {span(stall)} so far"
     error = store.last_error or census.error
     status: Literal["ok", "slow", "failing"] = "ok" if not trouble else "failing" if error else "slow"
     return StoreHealth(

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from actorgraph.actors.attempt import Attempt, Task
 from actorgraph.actors.checkpoint import CheckpointActor
 from actorgraph.actors.node import NodeActor
+from actorgraph.actors.outlet import LIMIT
 from actorgraph.actors.supervisor import Supervisor
 from actorgraph.api.insight.node_reasons import Reason, at_line, is_full, obstacle_reason
 from actorgraph.api.insight.stacks import Stacks
@@ -50,7 +51,8 @@ def _in_step(run: Supervisor, stacks: Stacks) -> Reason:
     if run.waits_for == "store" and run.journal and run.journal.in_flight:
         trouble = store_trouble(run.journal.store, 0.0) or "its commit is next"
         return Reason("store", f"for the store: {trouble}")
-    if run.waits_for == "reader" or (run.reporter and run.reporter.outlet.is_full):
+    # A writer that filled the buffer sleeps until half of it is read.
+    if run.waits_for == "reader" or (run.reporter and len(run.reporter.outlet.chunks) > LIMIT // 2):
         return _READER
     tasks = unfinished(run)
     if held := [task for task in tasks if task.node.actor and task in task.node.actor.tasks]:

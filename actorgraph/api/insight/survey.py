@@ -85,6 +85,15 @@ def census_of(store: CheckpointActor) -> Census:
     return survey.latest
 
 
+def stalled_for(store: CheckpointActor) -> float | None:
+    """How long a count has gone on, if that is longer than a reader waits."""
+    survey = _surveys.get(store)
+    if survey is None or survey.counting is None or survey.counting.done():
+        return None
+    taken = time.monotonic() - survey.began
+    return taken if taken >= PATIENCE else None
+
+
 def aside(job: Callable[[], _T]) -> Future[_T]:
     future: Future[_T] = Future()
 
