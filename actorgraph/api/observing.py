@@ -72,6 +72,8 @@ class Observing(Recovering[State]):
         except Exception as error:
             fault = "the store does not answer" if type(error) is TimeoutError else cause(str(error) or repr(error))
             return Reason("store", encodable(f"Thread {thread_id!r} cannot be read: {fault}."))
+        if reason and reason.kind == "crashed" and Address(thread_id).head in store.owners.queues:
+            return Reason("elsewhere", f"Thread {thread_id!r} is held by another graph or call of this process.")
         if (reason is None or reason.kind == "crashed") and (trouble := store_trouble(store, float("inf"))):
             state = "is not stored" if reason is None else "is unfinished"
             return Reason("store", f"Thread {thread_id!r} {state}, and the store is failing: {trouble}.")

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from actorgraph.api.insight.thread_reasons import thread_reason
-from actorgraph.api.insight.wording import count
+from actorgraph.api.insight.wording import cause, count
 from actorgraph.cli.loading import load_graph
 from actorgraph.cli.report import Exit, Failure, Report, brief, escaped, moment, table
 from actorgraph.errors import nearest
@@ -47,7 +47,7 @@ def _summary(head: Head) -> dict[str, Any]:
 def _note(summary: dict[str, Any]) -> str:
     if summary["questions"]:
         return count(len(summary["questions"]), "open question")
-    return str(summary["error"] or "").partition("\n")[0][:80]
+    return cause(summary["error"], 80) if summary["error"] else ""
 
 
 def show(arguments: Namespace) -> Report:

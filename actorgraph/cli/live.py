@@ -32,7 +32,7 @@ def status(arguments: Namespace) -> Report:
             *(node.name, node.status, node.running, node.waiting, node.circuit, node.succeeded),
             *(node.failed + node.refused, node.restarts),
             None if node.mean_seconds is None else span(node.mean_seconds),
-            node.last_error and cause(node.last_error)[:60],
+            node.last_error and cause(node.last_error, 60),
         )
         for node in nodes
     )

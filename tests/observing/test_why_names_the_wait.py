@@ -97,7 +97,7 @@ def test_a_stuck_router_is_found(release):
 def test_a_retry_says_what_failed_and_when_the_next_is():
     graph = single(broken, clock=FakeClock(), retry_policy=RetryPolicy(initial_interval=12, jitter=False))
     run = graph.start({}, thread("t"))
-    saying(graph, "t", "attempt 1 failed (ConnectionError: the supplier is down), and the next is in 12 s.")
+    assert "the supplier is down" in saying(graph, "t", "attempt 1 failed, and the next is in 12 s")
     run.cancel()
 
 
@@ -163,6 +163,14 @@ def test_a_run_that_queues_for_its_thread_is_told_what_holds_it(stuck):
     second = graph.start({}, thread("t"))
     assert line_of(stuck, 1) in saying(graph, second.id, "waits for its turn, behind 1 run")
     assert graph.why("t").endswith("the thread has 1 more run queued.")
+
+
+def test_a_thread_that_another_graph_runs_is_not_called_crashed(stuck):
+    saver = InMemorySaver()
+    running = single(stuck, saver=saver)
+    running.start({}, thread("t"))
+    saying(running, "t", line_of(stuck, 1))
+    assert single(stuck, saver=saver).explain("t").kind == "elsewhere"
 
 
 def test_a_slow_store_is_named():

@@ -85,8 +85,8 @@ def _task(task: Task, now: float, stacks: Stacks) -> Reason:
     if attempt := task.attempt:
         return _running(task, attempt, now, stacks)
     if task.due > now:
-        failed = f"attempt {task.attempts} failed ({cause(actor.tally.last_error)})"
-        return Reason("retry", f"{failed}, and the next is in {span(task.due - now)}")
+        failed = f"attempt {task.attempts} failed, and the next is in {span(task.due - now)}"
+        return Reason("retry", f"{failed} (the node's last error was {cause(actor.tally.last_error)})")
     kind, text = obstacle_reason(actor, task, now, stacks) or Reason("slots", "it is next in the mailbox")
     lines = actor.admission.lines
     if others := len(lines) - (task.owner in lines):

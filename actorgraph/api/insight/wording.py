@@ -23,10 +23,10 @@ def span(seconds: float) -> str:
     return f"{seconds / 3600:.0f} h" if seconds < 172_800 else f"{seconds / 86_400:.0f} days"
 
 
-def cause(error: str | None) -> str:
+def cause(error: str | None, limit: int = 200) -> str:
     """An error's first line, to go inside a sentence."""
     line = (error or "unknown").partition("\n")[0].rstrip(".")
-    return line if len(line) <= 200 else line[:199] + "…"
+    return line if len(line) <= limit else line[: limit - 1] + "…"
 
 
 def listed(names: Iterable[str]) -> str:
