@@ -14,7 +14,7 @@ from actorgraph.actors.restoring import Restored
 from actorgraph.actors.revising import revise
 from actorgraph.commands import START, Command, Send
 from actorgraph.engine.barrier import Done, Frame
-from actorgraph.errors import DeadlockError, EmptyInputError, ResumeError
+from actorgraph.errors import DeadlockError, EmptyInputError, ResumeError, UnknownRouteError
 from actorgraph.state.channels import Values
 from actorgraph.state.results import Result, read_input
 
@@ -39,6 +39,10 @@ def begin_turn(run: "Supervisor", values: Values, step: int, arrivals: Any) -> S
 def open_without_thread(run: "Supervisor") -> Sequence[Done]:
     request = run.request
     if request.frame:
+        if request.plans:
+            run.planning().adopt(request.plans)
+        if gone := [name for name in request.frame.names if name not in run.topology.nodes]:
+            raise UnknownRouteError(f"the next step runs {gone[0]!r}, which was removed.\nInject it again.")
         run.frame = request.frame
         return ()
     if type(request.input) is Command:
@@ -67,7 +71,8 @@ class ThreadOpening:
         if run.parent_task and (above := run.parent_task.run.journal):
             if not above.is_secure:
                 yield from run.blocking(above.secure)
-            journal.parents, journal.rewind = above.parents | {above.address.ns: above.seq}, above.rewind
+            journal.parents = above.parents | {above.address.ns: above.seq}
+            journal.thread_floor = above.thread_floor if above.address.ns else above.line.head.floor
             if ":" in self.address.ns and above.line.tip:
                 journal.origin = (above.address.ns, above.line.tip)
         find = Finder(run, journal).find
@@ -105,10 +110,6 @@ class ThreadOpening:
         self.run.written = journal.notes.get("written", self.run.written)
         if not self.run.parent_task:
             journal.parents, journal.origin = record.parents if found.is_own else {}, found.origin
-            if found.is_replay:
-                journal.rewind = record.seq
-            elif record.parent != record.seq - 1:
-                journal.rewind = record.parent
         if plan := journal.notes.get("plan"):
             self.run.planning().restore(plan)
 

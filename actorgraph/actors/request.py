@@ -88,5 +88,6 @@ class Request(Struct):
 
     frame: Frame | None = None
     """Where `step` left off."""
+    plans: Any = None
     one_step: bool = False
     is_detailed: bool = False

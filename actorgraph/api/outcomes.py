@@ -45,6 +45,7 @@ class StepResult:
     interrupts: tuple[Interrupt, ...] = ()
     frame: Frame | None = field(default=None, repr=False, compare=False)
     config: Any = field(default=None, repr=False, compare=False)
+    plans: Any = field(default=None, repr=False, compare=False)
 
 
 def pass_up(run: Supervisor) -> None:
@@ -98,7 +99,8 @@ def step_result_of(run: Supervisor) -> StepResult:
     if "configurable" in config:  # The next step goes on from the thread's newest checkpoint.
         config["configurable"] = {**config["configurable"], "checkpoint_id": None}
     state = schema.export(run.values)
-    return StepResult(state, names, commands, frame.names, not frame.next, copy(run.interrupts), frame, config)
+    plans = run.planning().kept
+    return StepResult(state, names, commands, frame.names, not frame.next, copy(run.interrupts), frame, config, plans)
 
 
 def handed_back(run: Supervisor, parent: Task) -> Any:

@@ -121,7 +121,9 @@ class Running(GraphBase[State]):
         config = config or (last.config if last else None)
         request = self._request(None if last else input, config, keywords, needs_thread=False)
         request.one_step = request.is_detailed = True
-        request.frame, request.interrupt_before, request.interrupt_after = last.frame if last else None, (), ()
+        request.interrupt_before = request.interrupt_after = ()
+        if last:
+            request.frame, request.plans = last.frame, last.plans
         return self._run(request)
 
     def stream(

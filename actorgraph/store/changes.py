@@ -95,6 +95,8 @@ def _is_plain_key(key: str | int) -> bool:
 def _splice(old: list[Any], new: list[Any]) -> Change | None:
     if len(new) >= len(old) and all(map(is_, old, new)):
         return Splice([(0, len(old)), encode(new[len(old) :])]) if len(new) > len(old) else None
+    if len(new) * 8 < len(old):  # Most likely a write to a history, and not worth a search of it.
+        return Put(encode(new))
     runs = _shared_runs(old, new)
     if runs == [(0, 0, len(old))] and len(new) == len(old):
         return None
