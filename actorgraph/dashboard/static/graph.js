@@ -3,7 +3,7 @@
 import { byId, choosable, count, duration, plural, svg } from "./dom.js";
 
 const TERMINALS = new Map([["__start__", "START"], ["__end__", "END"]]);
-const [MIN_WIDTH, MAX_TEXT, HEIGHT, MARGIN] = [150, 210, 54, 22];
+const [MIN_WIDTH, MAX_TEXT, HEIGHT, MARGIN] = [156, 210, 54, 22];
 const canvas = byId("graph");
 const scene = byId("scene");
 const ruler = document.createElement("canvas").getContext("2d");

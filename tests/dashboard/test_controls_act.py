@@ -1,0 +1,68 @@
+import pytest
+
+from actorgraph import CircuitBreaker, InMemorySaver, RunCancelledError, interrupt
+
+THREAD = {"configurable": {"thread_id": "42"}}
+CONTROLS = {"token": "t", "controls": True}
+
+
+def first_approval(client):
+    return client.until("approvals", lambda seen: seen["approvals"])[0]
+
+
+def test_operator_calls_and_cancel(chain, served):
+    graph = chain({"pay": (lambda state: None, {"circuit_breaker": CircuitBreaker()})})
+    client = served(graph, **CONTROLS)
+    for action, field, value in [
+        ("open_circuit", "circuit", "open"),
+        ("reset_circuit", "circuit", "closed"),
+        ("restart_node", "restarts", 1),
+        ("pause_node", "status", "paused"),
+    ]:
+        assert client.control(action=action, node="pay").status == 200
+        assert getattr(graph.health().nodes["pay"], field) == value
+    cancelled, kept = graph.start({}), graph.start({"n": 1})
+    assert client.control(action="cancel", run=cancelled.id).status == 200
+    with pytest.raises(RunCancelledError):
+        cancelled.result(60)
+    assert client.control(action="cancel", run=cancelled.id).status == 404
+    client.control(action="resume_node", node="pay")
+    assert kept.result(60) == {"n": 1}
+    assert sum(event["kind"] == "control" for event in client.read("overview")["events"]) == 6
+
+
+@pytest.mark.parametrize("value", [None, False, {"amount": 3}])
+def test_a_question_is_answered_once(chain, served, value):
+    graph = chain({"pay": lambda state: {"answer": interrupt("Pay?")}}, InMemorySaver())
+    client = served(graph, **CONTROLS)
+    graph.invoke({}, THREAD)
+    asked = first_approval(client)
+    assert (asked["thread"], asked["node"], asked["text"]) == ("42", "pay", "Pay?")
+    order = {"action": "answer", "thread": "42", "value": value}
+    assert client.control(**order, question="another").status == 409
+    assert client.control(**order, question=asked["question"]).status == 200
+    client.until("why?thread=42", lambda seen: seen["kind"] == "done")
+    assert client.control(**order, question=asked["question"]).status == 409
+    assert graph.get_state(THREAD).values == {"answer": value}
+
+
+def test_a_repeated_click_passes_only_its_own_gate(chain, served):
+    graph = chain({"a": lambda state: None, "b": lambda state: None}, InMemorySaver())
+    client = served(graph, **CONTROLS)
+    graph.invoke({}, THREAD, interrupt_before=["a", "b"])
+    order = {"action": "continue", "thread": "42", "checkpoint": first_approval(client)["checkpoint"]}
+    assert client.control(**order).status == 200
+    client.until("approvals", lambda seen: [each["node"] for each in seen["approvals"]] == ["b"])
+    assert client.control(**order).status == 409
+    assert graph.get_state(THREAD).next == ("b",)
+
+
+def test_a_thread_is_not_resumed_without_its_context(chain, served):
+    graph = chain({"pay": lambda state, runtime: {"ok": interrupt("Pay?"), "by": runtime.context}}, InMemorySaver())
+    graph.invoke({}, THREAD, context="ann")
+    lacking, supplied = served(graph, **CONTROLS), served(graph, **CONTROLS, context_for=lambda thread: "ann")
+    order = {"action": "answer", "thread": "42", "question": first_approval(lacking)["question"], "value": True}
+    assert "context_for=" in lacking.control(**order).json["error"]
+    assert supplied.control(**order).status == 200
+    supplied.until("why?thread=42", lambda seen: seen["kind"] == "done")
+    assert graph.get_state(THREAD).values == {"ok": True, "by": "ann"}
