@@ -17,7 +17,7 @@ from typing import Any, Literal
 
 from fastapi import FastAPI, HTTPException
 from fastapi.responses import StreamingResponse
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from actorgraph import (
     END,
@@ -60,7 +60,8 @@ async def answer(state: MessagesState, writer: StreamWriter) -> dict[str, Any]:
 
 
 def approve(state: MessagesState) -> Command[Literal["refund", "decline"]]:
-    return Command(goto="refund" if interrupt(f"Refund? {state['messages'][-1].content}") else "decline")
+    decision = interrupt(f"Refund? {state['messages'][-1].content}")
+    return Command(goto="refund" if decision is True else "decline")
 
 
 async def refund(state: MessagesState, runtime: Runtime, writer: StreamWriter) -> dict[str, Any]:
@@ -102,7 +103,8 @@ class Message(BaseModel):
 
 
 class Approval(BaseModel):
-    question: str
+    # A dict whose keys do not look like ids would be taken whole, as the answer to whatever is open.
+    question: str = Field(pattern="^[0-9a-f]{32}$")
     approved: bool
 
 

@@ -68,7 +68,7 @@ def add_piece(calls: dict[int, Any], piece: Any) -> None:
 
 
 def tools(state: MessagesState) -> dict[str, Any]:
-    calls = state["messages"][-1].tool_calls
+    calls = state["messages"][-1]["tool_calls"]
     return {"messages": [{"role": "tool", "tool_call_id": each["id"], "content": result_of(each)} for each in calls]}
 
 

@@ -18,8 +18,8 @@ def model(text="one two", **fields):
     return GenericFakeChatModel(messages=iter([AIMessage(text)]), **fields)
 
 
-def one_node(fn, name="chat"):
-    return StateGraph(MessagesState).add_node(name, fn).add_edge(START, name).compile()
+def one_node(fn, name="chat", **policy):
+    return StateGraph(MessagesState).add_node(name, fn, **policy).add_edge(START, name).compile()
 
 
 def streamed(graph):
@@ -106,9 +106,11 @@ def test_a_tool_is_a_node():
     assert graph.invoke({"a": 1, "b": 2})["total"] == asyncio.run(graph.ainvoke({"a": 1, "b": 2}))["total"] == 3
 
 
-def test_a_runnable_node_gets_the_runs_config():
+@pytest.mark.parametrize("policy", [{}, {"executor": "process"}])
+def test_a_runnable_node_gets_the_runs_config(policy):
     node = RunnableLambda(lambda state, config: {"messages": [config["configurable"]["user"]]})
-    assert one_node(node).invoke(QUESTION, {"configurable": {"user": "ada"}})["messages"][-1].content == "ada"
+    graph = one_node(node, **policy)
+    assert graph.invoke(QUESTION, {"configurable": {"user": "ada"}})["messages"][-1].content == "ada"
 
 
 def test_streaming_messages_does_not_import_langchain():

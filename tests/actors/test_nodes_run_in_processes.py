@@ -92,6 +92,13 @@ def test_an_async_node_gets_its_config_and_runtime():
     assert state["value"] == ("ada", {"plan": "pro"}, "work", 1)
 
 
+def test_a_wide_fan_out_takes_no_more_processes_than_there_are_cpus():
+    builder = StateGraph(State).add_node("work", lambda _: {"log": [os.getpid()]}, executor="process")
+    pids = builder.add_conditional_edges(START, lambda _: [Send("work", 0)] * 200).compile().invoke({})["log"]
+    assert len(pids) == 200
+    assert len(set(pids)) <= os.cpu_count()
+
+
 def test_a_timeout_kills_the_call(tmp_path):
     with pytest.raises(NodeTimeoutError):
         one_node(spin_after_writing_pid(tmp_path / "pid"), timeout=1.0).invoke({})

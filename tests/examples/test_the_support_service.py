@@ -71,7 +71,7 @@ def service(tmp_path_factory):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         command = [sys.executable, "-m", "uvicorn", "held:app", "--app-dir", data, "--fd", str(listener.fileno())]
         process = subprocess.Popen(
-            [*command, "--workers", "2", "--timeout-worker-healthcheck", "60"],
+            [*command, "--workers", "2", "--timeout-worker-healthcheck", "60", "--timeout-graceful-shutdown", "1"],
             cwd=Path(__file__).parents[2],
             env={**os.environ, "SUPPORT_DATA": str(data)},
             pass_fds=[listener.fileno()],
@@ -110,8 +110,8 @@ def test_approvals_at_once_pay_once(service):
 
 def test_an_answer_to_another_question_is_refused_and_a_no_pays_nothing(service):
     question = service.ask_for_refund("cy")
-    for wrong in ("0" * 32, "nonsense"):
-        assert service.post("cy/approval", question=wrong, approved=False)[0] == 409
+    assert service.post("cy/approval", question="0" * 32, approved=False)[0] == 409
+    assert service.post("cy/approval", question="nonsense", approved=False)[0] == 422
     assert service.post("cy/approval", question=question, approved=False)[0] == 200
     assert (service.payments("cy"), service.texts("cy")[-1]) == (0, "Sorry, we cannot refund this order.")
 
