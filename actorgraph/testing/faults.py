@@ -32,8 +32,6 @@ class Fault:
         require("a fault", "after", after, 0, whole=True)
         if times is not None:
             require("a fault", "times", times, 1, whole=True)
-        if not (error is None or isinstance(error, BaseException) or callable(error)):
-            raise GraphConfigError(f"error={error!r} must be an exception, its class, or a function that makes one.")
         self.calls = self.strikes = 0
         self._error, self._times, self._after = error, times, after
         self._struck = threading.Condition()
@@ -85,7 +83,7 @@ def fail_node(
     graph: _Graph, node: str, error: ErrorSource = InjectedError, *, times: int | None = 1, after: int = 0
 ) -> Fault:
     """Make the node's next attempts raise `error` before its code runs."""
-    return _inject(graph, node, Fault(error, times, after))
+    return _inject(graph, node, Fault(_checked(error), times, after))
 
 
 def hang_node(graph: _Graph, node: str, *, times: int | None = 1, after: int = 0) -> Fault:
@@ -96,6 +94,12 @@ def hang_node(graph: _Graph, node: str, *, times: int | None = 1, after: int = 0
 def crash_node(graph: _Graph, node: str, *, times: int | None = 1, after: int = 0) -> Fault:
     """Make the node's next attempts raise `SystemExit`, which a run sees as `NodeCrashedError`."""
     return _inject(graph, node, Fault(SystemExit, times, after))
+
+
+def _checked(error: ErrorSource) -> ErrorSource:
+    if not (isinstance(error, BaseException) or callable(error)):
+        raise GraphConfigError(f"error={error!r} must be an exception, its class, or a function that makes one.")
+    return error
 
 
 def _inject(graph: _Graph, node: str, fault: Fault) -> Fault:
@@ -134,7 +138,7 @@ class FaultySaver:
 
     def fail_commits(self, error: ErrorSource = InjectedError, *, times: int | None = 1, after: int = 0) -> Fault:
         """Make the next commits raise, and apply nothing."""
-        return self._inject(Fault(error, times, after))
+        return self._inject(Fault(_checked(error), times, after))
 
     def hang_commits(self, *, times: int | None = 1, after: int = 0) -> Fault:
         """Hold the next commits until the fault is healed."""

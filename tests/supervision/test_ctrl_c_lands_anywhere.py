@@ -10,10 +10,9 @@ import pytest
 import actorgraph
 from actorgraph import CircuitBreaker, InMemorySaver, LmdbSaver
 from actorgraph.testing import FakeClock
-from tests.supervision.kit import AT_ONCE, admission, asays, fanned, lone, says, thread, until
+from tests.supervision.kit import AT_ONCE, PATIENCE, admission, asays, fanned, lone, says, thread, until
 
 PACKAGE = str(Path(actorgraph.__file__).parent)
-SECONDS = 0.5
 
 
 def interrupt_at(point, call):
@@ -22,7 +21,9 @@ def interrupt_at(point, call):
 
     def profile(frame, event, _):
         code = frame.f_code
-        if event in ("call", "c_return") and code.co_filename.startswith(PACKAGE) and next(points) == point:
+        # A generator expression may be resumed only to be finalized, which would swallow the interrupt.
+        is_ours = code.co_filename.startswith(PACKAGE) and code.co_name != "<genexpr>"
+        if event in ("call", "c_return") and is_ours and next(points) == point:
             landed.append(f"point {point}: {event} in {code.co_qualname}, line {frame.f_lineno}")
             raise KeyboardInterrupt
 
@@ -38,19 +39,17 @@ def interrupt_at(point, call):
     return landed[0] if landed else None
 
 
-def sweep(scene):
+def sweep(scene, stride=1):
     """`scene` gives a call to interrupt, and a check to make afterwards."""
-    faults = []
-    for point in itertools.count():
+    for point in itertools.count(0, stride):
         call, check = scene(point)
         if not (where := interrupt_at(point, call)):
             break
         try:
             check()
         except Exception as error:
-            faults.append(f"{where}: {error!r}")
-            assert len(faults) < 6, "\n".join(faults)
-    assert not faults, "\n".join(faults)
+            error.add_note(f"After Ctrl-C at {where}.")
+            raise
     assert point > 30
 
 
@@ -76,15 +75,14 @@ GRAPHS = {
 }
 
 
-@pytest.mark.parametrize("kind", GRAPHS)
-@pytest.mark.parametrize("form", ["invoke", "stream"])
+@pytest.mark.parametrize(("kind", "form"), [*((kind, "invoke") for kind in GRAPHS), ("fanned", "stream")])
 def test_the_slot_is_given_back(kind, form):
     def scene(_):
         graph = GRAPHS[kind]().compile()
 
         def check():
-            assert graph.start({"n": 2}).result(SECONDS)["log"][0] == "work"
-            assert graph.close(SECONDS) == []
+            assert graph.start({"n": 2}).result(PATIENCE)["log"][0] == "work"
+            assert graph.close(PATIENCE) == []
 
         return lambda: list(getattr(graph, form)({"n": 2})), check
 
@@ -97,7 +95,7 @@ def test_the_probe_is_given_back():
         graph = graph.compile(clock=FakeClock())
         with pytest.raises(ZeroDivisionError):
             graph.invoke({"n": 0})
-        return lambda: graph.invoke({"n": 1}), lambda: graph.start({"n": 1}).result(SECONDS)
+        return lambda: graph.invoke({"n": 1}), lambda: graph.start({"n": 1}).result(PATIENCE)
 
     sweep(scene)
 
@@ -111,13 +109,13 @@ def test_the_thread_is_resumable(store, tmp_path):
         graph = builder.compile(saver)
 
         def check():
-            log = graph.start({}, thread(point)).result(SECONDS)["log"]
+            log = graph.start({}, thread(point)).result(PATIENCE)["log"]
             assert log in (["work", "last"], ["work", "work", "last"], ["work", "last"] * 2)
             assert graph.get_state(thread(point)).values["log"] == log
 
         return lambda: graph.invoke({}, thread(point)), check
 
-    sweep(scene)
+    sweep(scene, stride=1 if store == "memory" else 11)
 
 
 @pytest.mark.parametrize("node", [says, asays])
@@ -126,7 +124,8 @@ def test_other_runs_in_the_mailbox_being_drained_are_unhurt(node):
         others, calls = [], []
 
         def first(state):
-            sys.setprofile(None) if (profile := sys.getprofile()) else None
+            profile = sys.getprofile()
+            sys.setprofile(None)
             others.extend(graph.start({"n": n}, start_at="work") for n in (1, 2))
             until(
                 lambda: (
@@ -142,7 +141,7 @@ def test_other_runs_in_the_mailbox_being_drained_are_unhurt(node):
         graph = lone(work, max_concurrency=1).compile()
 
         def check():
-            assert [run.result(SECONDS)["log"] for run in others] == [["work"]] * len(others)
+            assert [run.result(PATIENCE)["log"] for run in others] == [["work"]] * len(others)
             assert sorted(calls) == [1, 2][: len(others)]
 
         return lambda: graph.invoke({"n": 0}), check

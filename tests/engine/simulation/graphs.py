@@ -91,11 +91,12 @@ class Version:
                 reached += [b for a, b in (self if task.name in nodes else ran_on).edges if a == task.name]
                 own = {"log": [*log, *task.result.writes[0]["log"]]}
                 reached += [b for a, router, targets in self.routers if a == task.name for b in router(targets, own)]
-                for join in (join for join in self.joins if task.name in join[0]):
-                    met.setdefault(join, set()).add(task.name)
-                    if met[join] == set(join[0]):
-                        reached.append(join[1])
-                        del met[join]
+        left = {task.name for task in done if task.result.follow_edges}
+        for join in self.joins:
+            met[join] = met.get(join, set()) | left.intersection(join[0])
+            if met[join] == set(join[0]):
+                reached.append(join[1])
+                del met[join]
         sends = [each for each in reached if isinstance(each, Send)]
         names = [name for name in nodes if name in reached]
         waiting = [name for name in names if self.is_join(name)]
