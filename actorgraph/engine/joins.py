@@ -50,7 +50,7 @@ def carried(arrivals: Arrivals, topology: Topology, reached: list[Any]) -> Arriv
     for old, arrived in arrivals.items():
         join = Join(tuple(name for name in old.sources if name in topology.nodes), old.target)
         for source in sorted(arrived.intersection(join.sources)) if join in topology.joins else ():
-            arrive((join,), source, kept, reached, in_place=True)
+            kept = arrive((join,), source, kept, reached, in_place=True)
     return kept
 
 

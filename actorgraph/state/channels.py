@@ -39,6 +39,10 @@ class Channel:
         """Put a write in its final form, once, so that applying it twice gives one result."""
         return written
 
+    def prepare_input(self, written: Any) -> Any:
+        """The same, for a prepared write that a run's input makes."""
+        return written
+
     def apply(self, values: Values, key: str, writes: list[Any]) -> None:
         """Set `values[key]`, leaving the object that it held unchanged."""
         values[key] = writes[-1]
@@ -140,12 +144,25 @@ class Reduced(Channel):
         return None
 
 
+_ITEMS = "__items__"
+"""The one key of a write that stands for several. It is plain data because an input may be stored."""
+
+
 class Appended(Reduced):
+    """A node's write is one item. A list given as input, such as a parent graph's own, is the items."""
+
     def __init__(self) -> None:
         super().__init__(reducers.append, list)
 
+    def prepare_input(self, written: Any) -> Any:
+        return {_ITEMS: written} if type(written) is list else written
+
     def fold(self, value: Any, writes: list[Any]) -> Any:
-        return [*value, *writes]
+        items = list(value)
+        for written in writes:
+            is_several = type(written) is dict and len(written) == 1 and _ITEMS in written
+            items += written[_ITEMS] if is_several else (written,)
+        return items
 
     def changes(self, before: Any, after: Any) -> tuple[list[Any], Any]:
         return after[len(before) :], after

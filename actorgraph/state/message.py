@@ -49,7 +49,7 @@ class Message(dict[str, Any]):
 
     @property
     def tool_calls(self) -> list[Any]:
-        """Each with `name`, `args` and `id`. The key of the same name keeps the client's own form."""
+        """Each as the client gave it, with the `name` and `args` that LangChain's have."""
         return [_as_tool_call(call) for call in self.get("tool_calls") or ()]
 
     def pretty_print(self) -> None:
@@ -64,7 +64,7 @@ class Message(dict[str, Any]):
 def _as_tool_call(call: Any) -> Any:
     if not isinstance(call, dict) or "function" not in call:
         return call
-    args = call["function"].get("arguments") or {}
+    args: Any = call["function"].get("arguments") or {}
     with suppress(TypeError, ValueError):  # A model may write broken JSON; its text is then all there is.
         args = json.loads(args)
-    return {"name": call["function"].get("name"), "args": args, "id": call.get("id"), "type": "tool_call"}
+    return {**call, "name": call["function"].get("name"), "args": args}

@@ -60,6 +60,13 @@ def read_result(schema: Schema, node: str, returned: Any, handed: Any, view: Val
 
 def read_input(schema: Schema, given: Any) -> Values:
     """The writes that a run's input makes."""
+    writes = _input_writes(schema, given)
+    if schema.all_plain(writes):
+        return writes
+    return {key: schema.channel(key).prepare_input(written) for key, written in writes.items()}
+
+
+def _input_writes(schema: Schema, given: Any) -> Values:
     if schema.is_root:
         return _Reading(schema, START, NOTHING, {}).writes(given)
     update = _as_mapping(given)

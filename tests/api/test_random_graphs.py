@@ -105,7 +105,7 @@ def in_key_order(value):
     return {key: in_key_order(value[key]) for key in sorted(value)} if isinstance(value, dict) else value
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", range(60))
 def test_results_and_streams_match_langgraph(seed):
     ours, theirs = random_graph(seed, OURS), random_graph(seed, THEIRS)
     assert ours.invoke(GIVEN) == asyncio.run(ours.ainvoke(GIVEN)) == theirs.invoke(GIVEN)

@@ -241,3 +241,15 @@ def test_closing_an_async_stream_cancels_its_node():
         await asyncio.wait_for(cancelled.wait(), WAIT)
 
     asyncio.run(main())
+
+
+def test_a_run_is_held_at_the_barrier_after_an_async_nodes_burst():
+    async def burst(state, writer):
+        for n in range(3 * BUFFER):
+            writer(n)
+
+    taken = []
+    graph = chain(Log, burst, lambda state: {"n": len(taken)})
+    for chunk in graph.stream({}, stream_mode=["custom", "updates"]):
+        taken.append(chunk)
+    assert taken[-1][1]["n1"]["n"] >= 2 * BUFFER

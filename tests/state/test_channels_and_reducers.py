@@ -8,6 +8,7 @@ from actorgraph import (
     Command,
     EphemeralValue,
     GraphConfigError,
+    InMemorySaver,
     InvalidUpdateError,
     LastValue,
     NamedBarrierValue,
@@ -156,8 +157,7 @@ def changed(change, wrap=lambda state: state):
     ],
 )
 def test_a_handed_container_writes_only_its_change(wrap, kind, rule, before, change, after):
-    given = {} if rule is reducers.append else {"key": before}
-    assert chain(state_with(kind, rule), changed(change, wrap)).invoke(given) == {"key": after}
+    assert chain(state_with(kind, rule), changed(change, wrap)).invoke({"key": before}) == {"key": after}
 
 
 @pytest.mark.parametrize(
@@ -178,3 +178,12 @@ def test_a_returned_send_payload_is_an_ordinary_update():
     builder = StateGraph(Log).add_node("echo", lambda payload: payload)
     builder.set_conditional_entry_point(lambda state: [Send("echo", {"log": ["p"]}), Send("echo", state)])
     assert builder.compile().invoke({"log": ["p"]}) == {"log": ["p", "p", "p"]}
+
+
+def test_a_list_given_as_input_to_an_appending_key_is_its_items():
+    schema, thread = state_with(list, reducers.append), {"configurable": {"thread_id": "t"}}
+    child = chain(schema, lambda state: {"key": len(state["key"])})
+    graph = chain(schema, child, checkpointer=InMemorySaver())
+    assert graph.invoke({"key": ["a", "b"]}, thread) == {"key": ["a", "b", 2]}
+    assert graph.invoke({"key": "c"}, thread) == {"key": ["a", "b", 2, "c", 4]}
+    assert child.invoke({"key": []}) == {"key": [0]}
