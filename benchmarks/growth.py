@@ -169,5 +169,5 @@ ROWS = [
     Scaling("fan-out-plain", "`Send`s to a plain node", workloads.sends_plain, 500),
     Scaling("runs", "Runs at once", workloads.sleeping_runs, 500),
     Scaling("turns", "Durable chat turns", durable.chat, 100),
-    Scaling("stored-threads", "Stored threads", shapes.turns_in_a_full_store, 2000, shapes.SAMPLE),
+    Scaling("stored-threads", "Stored threads", shapes.turns_in_a_full_store, 1000, shapes.SAMPLE),
 ]

@@ -2,6 +2,7 @@
 
 import asyncio
 import atexit
+import gc
 import operator
 import random
 import subprocess
@@ -168,7 +169,11 @@ def turns_in_a_full_store(bench: Bench, threads: int) -> Trial:
         for name in rng.sample(range(threads), SAMPLE):
             check(await graph.ainvoke({"n": name}, on_thread(name)), {"n": name + 1})
 
-    bench.wait(fill())
+    gc.disable()  # Filling is not timed, and the collector only slows it.
+    try:
+        bench.wait(fill())
+    finally:
+        gc.enable()
     return lambda: bench.wait(turns())
 
 

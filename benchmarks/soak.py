@@ -181,7 +181,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.soak", description=__doc__)
     parser.add_argument("--steps", type=int, default=5_000_000)
     steps, phases = parser.parse_args().steps, []
-    logging.getLogger("actorgraph").addHandler(logging.NullHandler())  # The faults are meant.
+    logging.getLogger("actorgraph").addHandler(logging.NullHandler())  # Logs are rendered, and not shown.
     print(report.heading("Steps", "Memory", "Objects", "Threads", "Descriptors", "Store", "Series", "A step"))
     with Bench() as bench:
         service = Service(bench)
