@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from actorgraph.actors.finding import Found
 from actorgraph.actors.journal import Journal
 from actorgraph.actors.restoring import Restored
+from actorgraph.actors.runtime import answers_for
 from actorgraph.commands import START, Command, Send
 from actorgraph.engine.barrier import Done, Frame, name_of_target, resolve
 from actorgraph.errors import CheckpointNotFoundError, EmptyInputError, ResumeError
@@ -40,6 +41,10 @@ def continue_thread(run: "Supervisor", journal: Journal, found: Found) -> Sequen
             return begin_with_orders(run, orders)
         raise EmptyInputError(f"thread {request.thread_id!r} is empty, so it cannot be continued.\nPass an input.")
     changed = _give_answers(request.answers, found, restored) if request.answers else []
+    if run.parent_task and found.reopened:
+        # The enclosing graphs still know the question by the id that it had before this one was updated.
+        given = answers_for(run.parent_task)
+        given |= {question: given[each.old_id] for question, each in found.reopened.items() if each.old_id in given}
     if found.is_replay:
         restored.memories = _memories_in_replay(found, restored)
     stored = replace(restored)
@@ -82,7 +87,7 @@ def _give_answers(answers: dict[str, Any], found: Found, restored: Restored) -> 
             "get_state() shows what is open now."
         )
     askers = {each.id: index for index, memory in restored.memories.items() for each in memory.interrupts}
-    askers |= found.reopened
+    askers |= {question: each.task for question, each in found.reopened.items()}
     if lost := answers.keys() - askers.keys():
         raise damaged(f"no task of the thread asks its open question {min(lost)!r}")
     for question, answer in answers.items():

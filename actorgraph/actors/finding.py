@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from actorgraph.actors.journal import Journal
-from actorgraph.actors.questions import reopened_questions
+from actorgraph.actors.questions import Reopened, reopened_questions
 from actorgraph.actors.restoring import Restored, restore
-from actorgraph.errors import SerializationError
+from actorgraph.errors import CheckpointNotFoundError, SerializationError
 from actorgraph.store.line import Line
 from actorgraph.store.reading import Position
-from actorgraph.store.records import Address, Checkpoint
+from actorgraph.store.records import Address, Checkpoint, Head
+from actorgraph.store.timeline import Timeline
 
 if TYPE_CHECKING:
     from actorgraph.actors.supervisor import Supervisor
@@ -31,7 +32,7 @@ class Found(Struct):
     """For a run that addresses a subgraph's line from outside, the checkpoint that the line rests on."""
     last_ran: tuple[str, ...] = ()
     """For a revision, the nodes of the last step that really ran."""
-    reopened: dict[str, int] = {}
+    reopened: dict[str, Reopened] = {}
 
     @property
     def is_own(self) -> bool:
@@ -63,7 +64,7 @@ class Finder:
             found.origin = (ns, self.reader.position(Address(self.address.thread_id, ns), seq))
         if self.request.revision:
             found.last_ran = self._last_ran(found, record)
-        if self.request.answers:
+        if record.source == "update" and (self.request.answers or self.run.parent_task):
             found.reopened = reopened_questions(self.reader, self.address, found.line.head)
         return found
 
@@ -97,10 +98,20 @@ class Finder:
         path = parent.memory.travel if parent.memory else []
         if path and _call_number(path[0][0]) == _call_number(self.address.ns):
             return path
-        if head.seq and (rewind := self.journal.rewind) is not None:
-            earlier = (each.seq for each in self.reader.records(self.address) if each.parents.get("", 0) < rewind)
-            return next(([(self.address.ns, seq)] for seq in earlier), None)
-        return []
+        return self._on_this_timeline(head) if head.seq and ":" not in self.address.ns else []
+
+    def _on_this_timeline(self, head: Head) -> Path | None:
+        """For a subgraph with its own history: its newest checkpoint that no fork of the thread has left behind."""
+        timeline = Timeline(self.reader, Address(self.address.thread_id), self.journal.parents[""])
+        for record in self.reader.records(self.address):
+            if timeline.has_step_after(record.parents.get("", 0)):
+                return [] if record.seq == head.seq else [(self.address.ns, record.seq)]
+        if head.floor > 1:
+            raise CheckpointNotFoundError(
+                f"retention has dropped the state that subgraph {self.address.ns!r} had at this point.\n"
+                "Go on from a later checkpoint."
+            )
+        return None
 
     def _goes_on_at(self, tip: Position, deeper: Path) -> bool:
         """Whether naming the newest checkpoint continues it. Otherwise that replays its step afresh."""

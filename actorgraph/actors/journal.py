@@ -1,7 +1,7 @@
 """One run's writes to its line: what is recorded, and when the run must wait for it."""
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -11,7 +11,7 @@ from actorgraph.actors.attempt import Task
 from actorgraph.actors.checkpoint import CheckpointActor
 from actorgraph.actors.owners import Claim
 from actorgraph.engine.barrier import Finished, Frame
-from actorgraph.errors import RunCancelledError
+from actorgraph.errors import RunCancelledError, SerializationError
 from actorgraph.graph.topology import Topology
 from actorgraph.state.channels import Values
 from actorgraph.store.checkpointer import Batch
@@ -45,14 +45,15 @@ class Journal:
         self.orphans: Values = {}
         self.parents: dict[str, int] = {}
         self.origin: tuple[str, Position] | None = None
-        self.rewind: int | None = None
-        """The old checkpoint that this timeline left from, for subgraphs that keep their own history."""
+        self.thread_floor = 1
+        """For a subgraph, the oldest checkpoint that retention has left of the outermost graph."""
         self.input: Frame | None = None
         """The checkpoint before an input, which is kept only once the input has proved valid."""
         self.is_touched = False
         """Whether the run has changed the thread at all."""
         self.in_flight = 0
         self.error: BaseException | None = None
+        """Once set, nothing more is written, and the stored thread stays as a crash would leave it."""
         self._unwritten: tuple[Frame, Sequence[str], Any] | None = None
         self._unsaved: dict[int, Memory] = {}
         self._stored_up_to = 0
@@ -86,7 +87,7 @@ class Journal:
     def remember_all(self, memories: dict[int, Memory]) -> None:
         """Record every one of these tasks or, if one cannot be stored, none."""
         for memory in memories.values():
-            pack_memory(memory, self._run.frame.values, self._run.topology.schema.untracked)
+            pack_memory(memory, self.line.tip.values if self.line.tip else {}, self._run.topology.schema.untracked)
         for index, memory in memories.items():
             self.remember(index, memory)
 
@@ -119,12 +120,18 @@ class Journal:
 
     def _record(self, frame: Frame, ran: list[str], source: Any, status: Status) -> None:
         with self._lock:
-            if self._is_deferred:
-                self.input, self._unwritten, self._unsaved = None, (frame, ran, source), {}
-            else:
-                self._append_with_input(frame, ran, source)
-            self.line.head.questions = []
-            self.mark(status)
+            try:
+                if self._is_deferred:
+                    self.input, self._unwritten, self._unsaved = None, (frame, ran, source), {}
+                else:
+                    self._append_with_input(frame, ran, source)
+                self.line.head.questions = []
+                self.mark(status)
+            except SerializationError:
+                raise  # Nothing was added.
+            except BaseException as error:
+                self.error = self.error or error
+                raise
 
     def _append_with_input(self, frame: Frame, ran: Sequence[str], source: Any) -> None:
         if not self.input:
@@ -185,11 +192,21 @@ class Journal:
 
     def _commit(self, *, with_head: bool) -> None:
         with self._lock:
-            if isinstance(self.error, RunCancelledError):
-                return
-            batch = self._take(with_head)
-            self.in_flight += 1
-            self.store.commit(batch, partial(self._reply, self.line.head.seq))
+            if self._send(with_head, self._reply):
+                self.in_flight += 1
+
+    def _send(self, with_head: bool, reply: Callable[[int, BaseException | None], object]) -> bool:
+        """Hand all that has gathered to the store. If that fails, the run hears of it when it next waits."""
+        try:
+            if not self.error:
+                batch = self._take(with_head)
+                self.store.commit(batch, partial(reply, self.line.head.seq))
+                return True
+        except BaseException as error:
+            self.error = self.error or error  # A later head could name records that were never sent.
+            if not isinstance(error, Exception):
+                raise
+        return False
 
     def _take(self, with_head: bool) -> Batch:
         if self._is_deferred:
@@ -198,8 +215,11 @@ class Journal:
                 self._append(*unwritten)
             while self._unsaved:
                 self._put(*self._unsaved.popitem())
-        if with_head and (policy := self._run.options.retention) and ":" not in self.address.ns:
-            self.line.prune(policy, self.store.reader, self._stored_up_to)
+        if with_head and ":" not in self.address.ns:
+            if policy := self._run.options.retention:
+                self.line.prune(policy, self.store.reader, self._stored_up_to)
+            elif self.thread_floor > 1:
+                self.line.prune_with_parent(self.thread_floor, self.store.reader, self._stored_up_to)
         return self.line.take(with_head=with_head)
 
     def _reply(self, seq: int, error: BaseException | None) -> None:
@@ -214,7 +234,8 @@ class Journal:
                 self.store.outlines.add(_outlines[self._topology][0])
 
     def _committed(self, _: None) -> None:
-        self.in_flight -= 1
+        with self._lock:
+            self.in_flight -= 1
 
     def secure(self, task: Task | None = None) -> None:
         """Block until the open step, with `task`'s memory, is on disk, whatever the durability."""
@@ -224,9 +245,10 @@ class Journal:
                 return  # The step is over, and its number may now be another's.
             if task:
                 self.remember(task.index, task.remembered())
-            self.store.commit(self._take(True), done.set_result)
-        if error := done.result():
+            is_sent = self._send(True, lambda _, error: done.set_result(error))
+        if is_sent and (error := done.result()):
             self.error = self.error or error
+        if self.error:
             raise self.error
 
     @property
@@ -250,7 +272,7 @@ class Journal:
 
     def release(self) -> None:
         """Give the thread up, once all that was sent has been committed or refused."""
-        if self.in_flight:
+        if self.in_flight or self.error:
             self.store.tell(self.store.after_commit, self._release)
         else:
             self._release()

@@ -1,7 +1,7 @@
 """Which questions an answer may go to. It only reads, and may block."""
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from actorgraph.actors.runtime import question_id
 from actorgraph.errors import ResumeError
@@ -10,6 +10,11 @@ from actorgraph.store.reading import StoreReader
 from actorgraph.store.records import Address, Checkpoint, Head, task_id
 
 _is_question_id = re.compile("[0-9a-f]{32}").fullmatch
+
+
+class Reopened(NamedTuple):
+    task: int
+    old_id: str
 
 
 def bind_answers(resume: Any, address: Address, reader: StoreReader) -> dict[str, Any]:
@@ -32,8 +37,8 @@ def bind_answers(resume: Any, address: Address, reader: StoreReader) -> dict[str
     return answers
 
 
-def reopened_questions(reader: StoreReader, address: Address, head: Head) -> dict[str, int]:
-    """By id, with its task's index, each question that a node will ask again after `update_state`.
+def reopened_questions(reader: StoreReader, address: Address, head: Head) -> dict[str, Reopened]:
+    """By its new id, each question that a node will ask again after `update_state`.
 
     That lets a person correct the state and then answer. Only a node's first question can be foreseen.
     """
@@ -44,9 +49,12 @@ def reopened_questions(reader: StoreReader, address: Address, head: Head) -> dic
     while paused.source == "update" and paused.parent >= head.floor and not asked:
         paused = reader.record(address, paused.parent)
         asked = reader.asked(address, paused.seq)
-    askers = [name for at, name in enumerate(paused.next) if _first_question(address, paused, at) in asked]
-    again = (at for at, name in enumerate(newest.next) if name in askers)
-    return {_first_question(address, newest, at): at for at in again}
+    firsts = {name: _first_question(address, paused, at) for at, name in enumerate(paused.next) if type(name) is str}
+    return {
+        _first_question(address, newest, at): Reopened(at, firsts[name])
+        for at, name in enumerate(newest.next)
+        if type(name) is str and firsts.get(name) in asked
+    }
 
 
 def _first_question(address: Address, record: Checkpoint, index: int) -> str:

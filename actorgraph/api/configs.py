@@ -2,17 +2,16 @@
 
 from collections.abc import Mapping
 from typing import Any
-from uuid import UUID
 
 from actorgraph.actors.checkpoint import CheckpointActor
 from actorgraph.actors.questions import bind_answers
 from actorgraph.api.options import refuse_unknown
 from actorgraph.errors import CheckpointNotFoundError, GraphConfigError
 from actorgraph.store.records import Address
+from actorgraph.store.records import thread_name as thread_name
 
 Config = Mapping[str, Any]
 KEYS = ("configurable", "metadata", "tags", "recursion_limit", "max_concurrency", "run_name", "run_id")
-_MAX_THREAD_ID = 65_536
 
 
 def merged(base: Config, given: Config | None) -> Config:
@@ -27,15 +26,6 @@ def merged(base: Config, given: Config | None) -> Config:
         return given
     both = {key: {**base[key], **given[key]} for key in ("configurable", "metadata") if key in base and key in given}
     return {**base, **given, **both}
-
-
-def thread_name(thread_id: Any) -> str:
-    name = str(thread_id)
-    if not isinstance(thread_id, str | int | UUID) or not 0 < len(name) <= _MAX_THREAD_ID:
-        raise GraphConfigError(
-            f"the thread id {name[:40]!r} must be an int, a UUID or a string of 1 to {_MAX_THREAD_ID:,} characters."
-        )
-    return name
 
 
 def address_of(config: Config) -> Address:
@@ -68,8 +58,7 @@ def path_of(config: Config, address: Address, store: CheckpointActor) -> list[tu
         return None if seq is None else [("", seq)]
     if seq is None:
         return None
-    found = store.reader.find(address, seq)
-    parents = found[1].record.parents if found else {}
+    parents = store.reader.named(address, seq).record.parents
     return [*sorted(parents.items(), key=lambda entry: len(entry[0])), (address.ns, seq)]
 
 

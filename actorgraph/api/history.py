@@ -43,9 +43,8 @@ class History(Running[State]):
     ) -> Iterator[StateSnapshot]:
         """The thread's checkpoints, newest first. `filter` matches their metadata."""
         viewer, address = self._viewer(config, "get_state_history")
-        only = configs.seq_of(config)
-        positions = self._checkpoints("").reader.history(address, configs.seq_of(before) if only is None else only + 1)
-        positions = islice(positions, None if only is None else 1)
+        reader, only = viewer.reader, configs.seq_of(config)
+        positions = reader.history(address, configs.seq_of(before)) if only is None else [reader.named(address, only)]
         wanted = (each for each in positions if not filter or filter.items() <= metadata_of(each).items())
         return map(viewer.snapshot, islice(wanted, limit))
 
@@ -57,7 +56,7 @@ class History(Running[State]):
         before: Config | None = None,
         limit: int | None = None,
     ) -> AsyncIterator[StateSnapshot]:
-        snapshots = self.get_state_history(config, filter=filter, before=before, limit=limit)
+        snapshots = await off_loop(lambda: self.get_state_history(config, filter=filter, before=before, limit=limit))
         while page := await off_loop(lambda: list(islice(snapshots, 64))):
             for snapshot in page:
                 yield snapshot

@@ -63,13 +63,13 @@ class Viewer:
     """Reads one line's snapshots. Blocks."""
 
     def __init__(self, reader: StoreReader, address: Address, root: GraphBase[Any]) -> None:
-        self._reader, self._address, self._root = reader, address, root
+        self.reader, self._address, self._root = reader, address, root
         self._graph = graph_at(root, address.ns)
         self._schema = self._graph.topology.schema if self._graph else Schema()
 
     def at(self, seq: int | None, *, subgraphs: bool = False) -> StateSnapshot | None:
         """A checkpoint as it was stored or, with no `seq`, the newest with what its open step has done."""
-        found = self._reader.find(self._address, seq)
+        found = self.reader.find(self._address, seq)
         if found is None:
             return None
         head, position = found
@@ -81,7 +81,7 @@ class Viewer:
     ) -> StateSnapshot:
         address, record = self._address, position.record
         options = self._graph.options if self._graph else Options(version=position.notes.get("version", 1))
-        restored = restore(self._reader, address, position, self._schema, options)
+        restored = restore(self.reader, address, position, self._schema, options)
         if is_live:
             restored.amend(self._schema)
         tasks = {index: self._task(restored, index, subgraphs) for index in self._graph_order(restored)}
@@ -145,12 +145,12 @@ class Viewer:
         above = self._address.ns.split("|") if self._address.ns else []
         above = above if ":" in own else [part.partition(":")[0] for part in above]
         address = Address(self._address.thread_id, "|".join((*above, own)))
-        if name == START or not (graph or self._reader.head(address)[0]):
+        if name == START or not (graph or self.reader.head(address)[0]):
             return None
         config = {"configurable": {"thread_id": address.thread_id, "checkpoint_ns": address.ns}}
         if not as_snapshot:
             return config
-        return Viewer(self._reader, address, self._root).at(None, subgraphs=True) or empty_snapshot(config)
+        return Viewer(self.reader, address, self._root).at(None, subgraphs=True) or empty_snapshot(config)
 
 
 def _result_of(restored: Restored, index: int) -> Result | None:

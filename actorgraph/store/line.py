@@ -10,8 +10,9 @@ from actorgraph.graph.policies import RetentionPolicy
 from actorgraph.state.channels import Values
 from actorgraph.store.changes import patch
 from actorgraph.store.checkpointer import Batch
+from actorgraph.store.deleting import deletion as deletion
 from actorgraph.store.reading import Position, StoreReader
-from actorgraph.store.records import HEADS, Address, Checkpoint, Head, seal
+from actorgraph.store.records import Address, Checkpoint, Head, seal
 from actorgraph.store.tasks import pack_targets
 
 _SLACK = 2048
@@ -99,6 +100,17 @@ class Line:
             oldest = time.time() - age
             while floor <= min(stored_up_to, head.seq - 1) and reader.record(address, floor).created < oldest:
                 floor += 1
+        self._raise_floor(floor, reader, stored_up_to)
+
+    def prune_with_parent(self, parent_floor: int, reader: StoreReader, stored_up_to: int) -> None:
+        """For a subgraph with its own history: keep what a run from any checkpoint of the thread starts from."""
+        floor = self.head.floor
+        while floor < stored_up_to and reader.record(self.address, floor + 1).parents.get("", 0) < parent_floor:
+            floor += 1
+        self._raise_floor(floor, reader, stored_up_to)
+
+    def _raise_floor(self, floor: int, reader: StoreReader, stored_up_to: int) -> None:
+        head, address = self.head, self.address
         if floor == head.floor:
             return
         head.floor = floor
@@ -123,9 +135,3 @@ class Line:
     def discard(self, seq: int, tip: Position | None) -> None:
         """Forget what has gathered since the line stood at `seq` and `tip`."""
         self._batch, self.head.seq, self.tip = Batch(), seq, tip
-
-
-def deletion(address: Address) -> Batch:
-    """Deletes a thread, with its subgraphs and its submitted tasks."""
-    head, rest = HEADS + address.thread, b"t" + address.thread
-    return Batch(deletes=[(head, head + b"\0"), (rest, rest + b"\xff")])

@@ -11,6 +11,7 @@ from weakref import finalize
 
 from actorgraph.errors import StoreError
 from actorgraph.store.checkpointer import Batch
+from actorgraph.store.deleting import DeletesThreads
 
 if TYPE_CHECKING:
     import lmdb
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from actorgraph.store.lmdb_environment import Environment
 
 
-class LmdbSaver:
+class LmdbSaver(DeletesThreads):
     """Keeps threads in a folder that several processes may share. Safe on any thread; calls block.
 
     A missing or empty folder becomes a new store, unless `readonly` is set.
@@ -60,6 +61,10 @@ class LmdbSaver:
 
     def unlock(self, key: bytes) -> None:
         self._environment.unlock(key)  # Even once closed: a run may end after that.
+
+    def is_locked(self, key: bytes) -> bool:
+        """Whether another live process holds `key`. Takes nothing, so it works when read-only."""
+        return self._readable().is_locked(key)
 
     def size(self) -> int:
         """The bytes in use. The file may be larger: it never shrinks, but its free pages are reused."""

@@ -49,6 +49,8 @@ class Environment:
         self._writing = Lock()
         self._long_call = RLock()  # Taken before the gate, so that waiting for a backup stops no reader.
         self._owners: int | None = None
+        self._probe: int | None = None
+        self._probing = Lock()
         self._in_use_mark: int | None = None
         self._data = os.open(folder / files.DATA, os.O_RDONLY)
         self._file_size = 0
@@ -112,6 +114,21 @@ class Environment:
         if self._owners is not None:  # Closing the file gave every key back.
             fcntl.lockf(self._owners, fcntl.LOCK_UN, 1, _byte_of(key))
 
+    def is_locked(self, key: bytes) -> bool:
+        with self._probing:  # The test goes by the file's offset.
+            try:
+                if self._probe is None:
+                    # It stays open, since closing any descriptor of a file drops the process's locks on it.
+                    self._probe = os.open(self.folder / files.OWNERS, os.O_RDONLY)
+            except FileNotFoundError:
+                return False
+            os.lseek(self._probe, _byte_of(key), os.SEEK_SET)
+            try:
+                os.lockf(self._probe, os.F_TEST, 1)
+            except (BlockingIOError, PermissionError):
+                return True
+            return False
+
     def admit(self, readonly: bool) -> None:
         """Get ready for one more saver."""
         if self._readonly and not readonly:
@@ -135,10 +152,10 @@ class Environment:
     def close(self) -> None:
         with self.suspended():
             self._closed = True
-            owners, self._owners = self._owners, None
-            os.close(self._data)
-            if owners is not None:
-                os.close(owners)
+            opened, self._owners, self._probe = (self._data, self._owners, self._probe), None, None
+            for descriptor in opened:
+                if descriptor is not None:
+                    os.close(descriptor)
 
     def note_closed(self) -> None:
         """Spare the next process the check of every page, unless the file changes first."""
@@ -146,7 +163,7 @@ class Environment:
             files.note_closed(self.folder, os.fstat(self._data))
 
     def after_fork(self) -> None:
-        self._writing = Lock()  # A thread that the child lacks may have held it.
+        self._writing, self._probing = Lock(), Lock()  # A thread that the child lacks may have held them.
 
     def closed_error(self) -> StoreError:
         return StoreError(f"the saver for {self.folder} is closed.\nMake a new LmdbSaver.")
@@ -257,7 +274,7 @@ def _copy(handle: lmdb.Environment, fd: int) -> None:
 
 def _byte_of(key: bytes) -> int:
     """Which byte of the owners file stands for `key`. The file stays empty: locks may lie past its end."""
-    return int.from_bytes(blake2b(key, digest_size=8).digest()) >> 2
+    return int.from_bytes(blake2b(key, digest_size=8).digest()) >> 21  # ext4 cannot seek past 2**44.
 
 
 def explain(error: Exception, folder: Path) -> StoreError:

@@ -7,9 +7,10 @@ from threading import Lock
 from sortedcontainers import SortedList  # type: ignore[import-untyped]
 
 from actorgraph.store.checkpointer import Batch
+from actorgraph.store.deleting import DeletesThreads
 
 
-class InMemorySaver:
+class InMemorySaver(DeletesThreads):
     """Keeps threads in memory, encoded just as they would be on disk. Safe on any thread."""
 
     def __init__(self) -> None:

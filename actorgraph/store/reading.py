@@ -109,7 +109,7 @@ class StoreReader:
     def asked(self, address: Address, seq: int) -> set[str]:
         """The ids of the questions that the step after a checkpoint left unanswered."""
         entries = self.entries(address.task(seq, 0), address.checkpoint(seq + 1))
-        tasks = (unseal(key, entry, TaskRecord) for key, entry in entries)
+        tasks = (task for key, entry in entries if (task := unseal(key, entry, TaskRecord)).result is None)
         return {question for task in tasks for question, _ in task.interrupts if question not in task.answers}
 
     def history(self, address: Address, before: int | None = None) -> Iterator[Position]:

@@ -3,16 +3,19 @@
 from hashlib import blake2b
 from typing import Any, Literal, TypeVar
 from urllib.parse import quote
+from uuid import UUID
 from zlib import crc32
 
 from msgspec import DecodeError, Struct, msgpack
 
-from actorgraph.errors import CorruptStoreError, StoreError
+from actorgraph.errors import CorruptStoreError, GraphConfigError, SerializationError, StoreError
 from actorgraph.store.changes import Change, Patch
 
 FORMAT = 1
 AMENDMENT = 0xFFFF_FFFF
 """The task index under which a `Command` input's update and goto are kept."""
+
+_MAX_THREAD_ID = 65_536
 
 Status = Literal["running", "paused", "done", "failed", "cancelled"]
 
@@ -103,7 +106,10 @@ _PREFIX = bytes([FORMAT])
 
 def seal(key: bytes, record: Any) -> tuple[bytes, bytes]:
     """An entry: the format, the record, then a checksum that covers the key too."""
-    body = _PREFIX + _encode(record)
+    try:
+        body = _PREFIX + _encode(record)
+    except UnicodeEncodeError as error:
+        raise SerializationError(f"the name {error.object!r} is not valid Unicode, so it cannot be stored.") from None
     return key, body + crc32(body, crc32(key)).to_bytes(4)
 
 
@@ -133,6 +139,15 @@ def task_id(line: bytes, seq: int, step: int, index: int) -> str:
     """A task's identity, from names and counters. It starts with `seq`, which files its subgraphs' lines."""
     rest = blake2b(b"%b/%d/%d/%d" % (line, seq, step, index), digest_size=10).hexdigest()
     return f"{seq >> 16:08x}-{seq & 0xFFFF:04x}-{rest[:4]}-{rest[4:8]}-{rest[8:]}"
+
+
+def thread_name(thread_id: Any) -> str:
+    name = str(thread_id)
+    if not isinstance(thread_id, str | int | UUID) or not 0 < len(name) <= _MAX_THREAD_ID:
+        raise GraphConfigError(
+            f"the thread id {name[:40]!r} must be an int, a UUID or a string of 1 to {_MAX_THREAD_ID:,} characters."
+        )
+    return name
 
 
 def namespace_part(node: str) -> str:
