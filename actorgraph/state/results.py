@@ -106,10 +106,19 @@ def _as_mapping(update: Any) -> Mapping[str, Any] | None:
         return update
     if not has_fields(type(update)):
         return None
-    fields = {key: value for key, value in fields_of(update).items() if key in shape_of(type(update)).hints}
+    shape = shape_of(type(update))
+    fields = {
+        key: each for key, each in fields_of(update).items() if key in shape.hints and not shape.is_unset(key, each)
+    }
     if is_model(type(update)):  # A None that nobody set would erase what the thread holds.
         return {key: each for key, each in fields.items() if each is not None or key in update.model_fields_set}
     return fields
+
+
+def _is_own_attribute(cls: type, name: str) -> bool:
+    """Whether the class itself may have set an attribute that is no key, so that it is no misspelling."""
+    is_field = name in getattr(cls, "__dataclass_fields__", ())
+    return is_field or name.startswith("_") or hasattr(cls, name) or hasattr(cls, "__post_init__") or is_model(cls)
 
 
 class _Reading:
@@ -176,7 +185,7 @@ class _Reading:
         writes = {}
         for key, value in entries:
             if not self.schema.knows(key):
-                if is_state and not isinstance(update, Mapping):
+                if is_state and not isinstance(update, Mapping) and _is_own_attribute(type(update), key):
                     continue
                 hint = nearest(key, self.schema.channels)
                 raise InvalidUpdateError(f"{_subject(self.node)} {key!r}, which is no key of the state. {hint}")

@@ -61,7 +61,9 @@ class Schema:
         self.all_plain = plain.issuperset if self.is_strict else frozenset(special).isdisjoint
         """Whether each of some keys is known, and simply holds what was last written."""
         defaults = self.state.defaults if self.state else {}
-        self.defaults = {key: make for key, make in defaults.items() if self.channels[key].reduces}
+        self.defaults = {
+            key: make for key, make in defaults.items() if self.channels[key].reduces and make() is not None
+        }
         self._empties = {
             key: channel.empty for key, channel in self.channels.items() if channel.empty and key not in defaults
         }
@@ -122,7 +124,7 @@ class Schema:
             return lend_dict
         if shape.kind == "dict":
             sees_all = len(shape.hints) == len(self.channels) if self.is_strict else shape is self.state
-            return lend_dict if sees_all else shape.build
+            return lend_dict if sees_all and not self._model else shape.build
         if shape is self._model:
             return lambda view: _lend_model(shape, view)
         return shape.build

@@ -5,7 +5,7 @@ import inspect
 from collections import abc
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
-from typing import Annotated, Any, Literal, NotRequired, Required, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
 import msgspec
 
@@ -47,6 +47,11 @@ class Shape:
         if self.kind == "model":
             return self.validated(copy(given))
         return self.cls(**{key: lend(value) for key, value in given.items()})
+
+    def is_unset(self, key: str, value: Any) -> bool:
+        """Whether `value` is the None that a reducer key has by default, which is nothing to fold."""
+        channel, default = self.channels[key], self.defaults.get(key)
+        return value is None and bool(channel and channel.reduces and default and default() is None)
 
     def validated(self, values: Values) -> Any:
         return self.cls.model_validate(values, by_name=True)
@@ -131,15 +136,20 @@ def _default_maker(field: Any) -> Callable[[], Any] | None:
     return None if any(field.default is each for each in absent) else partial(copy, field.default)
 
 
+def _is_qualified(hint: Any) -> bool:
+    # By name, since before Python 3.13 only typing_extensions has ReadOnly.
+    return getattr(get_origin(hint), "_name", None) in ("Required", "NotRequired", "ReadOnly")
+
+
 def bare_type(hint: Any) -> Any:
-    """`hint` without `Annotated`, `Required` and `NotRequired` around it."""
-    while get_origin(hint) in (Annotated, Required, NotRequired):
+    """`hint` without `Annotated` and a TypedDict's qualifiers around it."""
+    while get_origin(hint) is Annotated or _is_qualified(hint):
         hint = get_args(hint)[0]
     return hint
 
 
 def _declared_channel(key: str, hint: Any, has_default: bool) -> Channel | None:
-    while get_origin(hint) in (Required, NotRequired):
+    while _is_qualified(hint):
         hint = get_args(hint)[0]
     for extra in reversed(getattr(hint, "__metadata__", ())):
         if channel := checked_channel(key, extra, hint, has_default):

@@ -5,6 +5,7 @@ from typing import Annotated, Generic, NotRequired, TypedDict, TypeVar
 import msgspec
 import pydantic
 import pytest
+import typing_extensions
 
 from actorgraph import GraphConfigError, InvalidUpdateError, Overwrite, StateGraph
 from tests.small_graphs import abreast, chain
@@ -213,3 +214,35 @@ def test_validate_state_checks_keys_and_types(schema):
     for state, cause in [({}, "lacks 'name'"), ({"name": 1}, "wrong type"), ({"name": "", "x": 1}, "no key")]:
         with pytest.raises(InvalidUpdateError, match=cause):
             graph.validate_state(state)
+
+
+def test_a_default_of_none_is_nothing_to_fold_into():
+    @dataclass
+    class State:
+        log: Annotated[list | None, operator.add] = None
+
+    graph = chain(State, lambda state: state, lambda state: {"log": [state.log]}, lambda state: {"log": ["b"]})
+    assert graph.invoke({}) == graph.invoke(State()) == {"log": [None, "b"]}
+
+
+def test_a_read_only_key_keeps_its_reducer():
+    class State(typing_extensions.TypedDict):
+        log: typing_extensions.ReadOnly[Annotated[list, operator.add]]
+
+    assert chain(State, lambda state: {"log": [2]}).invoke({"log": [1]}) == {"log": [1, 2]}
+
+
+def test_a_misspelt_attribute_of_a_returned_state_is_refused():
+    def rename(state):
+        state.nmae = "Bo"
+        return state
+
+    with pytest.raises(InvalidUpdateError, match=r"'nmae'.*'name'"):
+        chain(AsDataclass, rename).invoke({"name": "Ada"})
+
+
+def test_a_dict_view_of_a_model_state_has_only_its_keys():
+    def keys(state: AsDict):
+        return {"log": sorted(state)}
+
+    assert chain(AsModel, keys).invoke({"name": "Ada"})["log"] == ["log", "name"]
