@@ -26,7 +26,8 @@ def test_the_snippets_run(page, tmp_path):
 
 
 def test_links_lead_to_files():
-    links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())]
+    prose = {page: re.sub(r"`+[^`]*`+", "", page.read_text(encoding="utf-8")) for page in PAGES}
+    links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!https?:|#)([^)#]+)", prose[page])]
     assert links
     assert [f"{page.name}: {link}" for page, link in links if not (page.parent / link).exists()] == []
 

@@ -261,6 +261,7 @@ class Supervisor(BarrierKeeper):
         self.tasks = []
         self.letters.clear()
         if not self.request.revision:
+            self.journal = self.reporter = self.routed = None  # They refer back, and would outlive the run.
             endings = guardian.metrics.endings
             endings.append((self.status, self.now() - self.began))
             if len(endings) > BATCH // 16:

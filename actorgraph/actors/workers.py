@@ -200,8 +200,9 @@ def resolve(waiter: asyncio.Future[Any]) -> None:
 
 
 def release(lock: _thread.LockType) -> None:
-    with suppress(RuntimeError):  # It was rung already.
-        lock.release()
+    if lock.locked():
+        with suppress(RuntimeError):  # Another thread has just rung it.
+            lock.release()
 
 
 def _forget_threads() -> None:
