@@ -36,14 +36,12 @@ class LiveGraph:
         self._graph, self._guardian, self._instance = graph, graph.guardian, os.urandom(6).hex()
         self._events = EventLog()
         self._recorder = Recorder(previewer, self._events)
-        self._sampler = Sampler(graph.guardian, self._events)
+        self._sampler = Sampler(graph.guardian, self._events, self._recorder)
         self._controls = Controls(graph, suppliers)
         reader = graph.checkpoints and StoreReader(graph.checkpoints.reader.saver, lenient=True)
         self._threads = ThreadLister(reader, previewer, graph.name) if reader else None
-        self._guardian.watchers += (self._recorder,)
 
     def close(self) -> None:
-        self._guardian.watchers = tuple(each for each in self._guardian.watchers if each is not self._recorder)
         self._sampler.stop()
 
     def overview(self, after_event: int, after_sample: int) -> dict[str, Any]:
@@ -56,7 +54,7 @@ class LiveGraph:
             for run in health.runs[:_MAX_WAITING]
             if run.seconds >= _WAITING_SECONDS
         ]
-        sampled = f"Runs are sampled while steps exceed about {PER_SECOND} a second. Counts and charts cover them all."
+        sampled = f"Runs are sampled past {PER_SECOND} runs and attempts a second. Counts and charts cover them all."
         return {
             "name": health.graph,
             "instance": self._instance,
@@ -68,7 +66,6 @@ class LiveGraph:
             "nodes": nodes,
             "waiting": waiting,
             "runs": [each.summary() for each in self._recorder.timelines()],
-            "is_sampling": self._recorder.is_sampling,
             "note": sampled if self._recorder.is_sampling else "Every run is recorded; the newest are kept.",
             "events": self._events.after(after_event),
             "samples": self._sampler.samples.after(after_sample),

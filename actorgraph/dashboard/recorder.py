@@ -9,6 +9,7 @@ from typing import Any
 
 from actorgraph import events
 from actorgraph.actors.attempt import Attempt, Task
+from actorgraph.actors.guardian import Guardian
 from actorgraph.actors.supervisor import Supervisor
 from actorgraph.actors.tallies import describe
 from actorgraph.actors.watchers import Watcher
@@ -68,6 +69,17 @@ class Recorder(Watcher):
         self._paid_until = 0.0
         self.is_sampling = False
 
+    def join(self, guardian: Guardian) -> None:
+        if self not in guardian.watchers:
+            guardian.watchers += (self,)
+
+    def leave(self, guardian: Guardian) -> None:
+        """Runs that it is already watching carry on being watched."""
+        while self in (watchers := guardian.watchers):
+            others = tuple(each for each in watchers if each is not self)
+            if guardian.watchers is watchers:  # Or else a watcher that was just added would be lost.
+                guardian.watchers = others
+
     def timelines(self) -> list[Timeline]:
         """Newest first."""
         live = [each.timeline for each in list(self.live.values())[-MAX_RUNS:]]
@@ -84,6 +96,7 @@ class Recorder(Watcher):
         if self._paid_until < monotonic() and len(self.live) < MAX_LIVE_RUNS:
             return not run.request.revision
         self.is_sampling = True
+        self.leave(run.guardian)  # Even being asked costs a very short run 3%. The sampler puts it back.
         return False
 
     def run_started(self, run: Supervisor) -> None:

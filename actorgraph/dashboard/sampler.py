@@ -9,6 +9,7 @@ from itertools import islice
 from actorgraph.actors.guardian import Guardian
 from actorgraph.actors.tallies import BOUNDS, describe
 from actorgraph.dashboard.history import MAX_SAMPLES, EventLog, Feed
+from actorgraph.dashboard.recorder import Recorder
 from actorgraph.logs import log
 
 PERIOD = 1.0
@@ -17,13 +18,14 @@ PERIOD = 1.0
 class Sampler:
     """Has a daemon thread, which ends at `stop` or when the sampler is dropped."""
 
-    def __init__(self, guardian: Guardian, events: EventLog) -> None:
-        self._guardian, self._events = guardian, events
+    def __init__(self, guardian: Guardian, events: EventLog, recorder: Recorder) -> None:
+        self._guardian, self._events, self._recorder = guardian, events, recorder
         self.samples = Feed(MAX_SAMPLES)
         self._topology = guardian.topology
         self._at, self._totals, self._buckets = time.monotonic(), self._read_totals(), self._read_buckets()
         self._stopped = threading.Event()
         self._thread: threading.Thread | None = None
+        self._enlist_recorder()
         self.keep_going()
 
     def keep_going(self) -> None:
@@ -35,6 +37,13 @@ class Sampler:
 
     def stop(self) -> None:
         self._stopped.set()
+        self._recorder.leave(self._guardian)
+
+    def _enlist_recorder(self) -> None:
+        """The recorder leaves the graph whenever its budget is spent."""
+        self._recorder.join(self._guardian)
+        if self._stopped.is_set():
+            self._recorder.leave(self._guardian)
 
     def _read_totals(self) -> dict[str, int]:
         metrics = self._guardian.metrics
@@ -47,6 +56,7 @@ class Sampler:
         return {name: list(tally.durations.counts) for name, tally in list(self._guardian.metrics.nodes.items())}
 
     def sample(self) -> None:
+        self._enlist_recorder()
         totals, buckets, now = self._read_totals(), self._read_buckets(), time.monotonic()
         rates = {name: max(total - self._totals[name], 0) / (now - self._at) for name, total in totals.items()}
         recent = [0] * (len(BOUNDS) + 1)

@@ -148,8 +148,7 @@ def test_a_hot_loop_is_cut_off_and_recording_resumes(served, monkeypatch):
     assert "sampled" in seen["note"]
     assert seen["nodes"][0]["succeeded"] == 3001
     now[0] += 1
-    graph.invoke({"n": 1})
-    assert client.newest_timeline()["status"] == "done"
+    client.until("overview", lambda seen: graph.invoke({"n": 1}) and seen["runs"][0]["status"] == "done")
 
 
 def test_a_store_is_shown_without_its_graph(chain, served, tmp_path):
