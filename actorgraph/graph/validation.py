@@ -57,6 +57,9 @@ def _misplaced_policies(topology: Topology) -> Iterator[str]:
             yield f"{name!r} has a restart_policy but no instance to restart. Pass a class as the node."
         if node.policy.executor and (node.call.is_stateful or node.subgraph):
             yield f"{name!r} is a stateful node or a subgraph, which cannot run on an executor."
+        for extra in node.call.wants if node.policy.executor else ():
+            if extra in ("writer", "store"):
+                yield f"{name!r} asks for {extra!r}, which cannot reach an executor. Return data, or drop `executor`."
 
 
 def _reached(starts: Iterable[str], successors: _Successors) -> set[str]:

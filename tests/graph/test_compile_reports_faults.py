@@ -29,6 +29,7 @@ def test_every_fault_is_reported_at_once():
         (wired(">a").add_conditional_edges("ghost", len), "'ghost'"),
         (wired(">a", a={"destinations": ["ghost"]}), "'ghost'"),
         (wired(">a", a={"fallback": "ghost"}), "'ghost'"),
+        (wired(">a").add_node("b", lambda state, writer: None, executor="process"), "asks for 'writer'"),
         (wired(">a a>a"), "cycle of 'a'"),
         (wired(">a a>b").add_conditional_edges("b", len, ["a", "b"]), "no way out"),
     ],
