@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from inspect import isawaitable
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Self
 
 from actorgraph.actors.request import Options
 from actorgraph.actors.workers import free_depth, kept_loop, wait_on
@@ -95,6 +95,10 @@ class Looking(GraphBase[State]):
 
     def _gates(self) -> dict[str, Any]:
         return {"gates_before": self.interrupt_before, "gates_after": self.interrupt_after}
+
+    def get_graph(self) -> Self:
+        """The graph itself, which has `nodes`, `edges` and the drawings that LangGraph keeps behind this call."""
+        return self
 
     def draw_mermaid(self) -> str:
         return drawings.draw_mermaid(self.topology, **self._gates())

@@ -125,3 +125,9 @@ def test_validate_remarks_on_a_repeated_edge():
     assert graph.validate() == []
     graph.inject_edge(START, "a")
     assert "declared 2 times" in graph.validate()[0]
+
+
+def test_get_graph_draws_the_newest_version():
+    graph = build()
+    graph.inject_node("newcomer", bump)
+    assert "newcomer" in graph.get_graph().draw_mermaid()
