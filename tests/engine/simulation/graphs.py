@@ -128,5 +128,5 @@ def random_version(random):
     for source, target in (*sorted(edges), *((list(sources), target) for sources, target in joins)):
         blueprint.add_edge(source, target)
     for source, router, targets in routers:
-        blueprint.add_conditional_edges(source, lambda state, choose=partial(router, targets): choose(state), targets)
+        blueprint.add_conditional_edges(source, partial(router, targets), targets)
     return Version(Topology(blueprint, SCHEMA), sorted(edges), routers, joins)

@@ -221,9 +221,20 @@ class World:
 
 
 WEIGHTS = {
-    **{World.resume: 14, World.react: 16, World.succeed: 18, World.fail: 14, World.time_out: 3, World.come_back: 3},
-    **{World.build: 3, World.tick: 9, World.ring: 7, World.cancel: 3, World.kill_actor: 3, World.kill_process: 1},
-    **{World.operate: 2, World.edit: 2},
+    World.resume: 14,
+    World.react: 16,
+    World.succeed: 18,
+    World.fail: 14,
+    World.time_out: 3,
+    World.come_back: 3,
+    World.build: 3,
+    World.tick: 9,
+    World.ring: 7,
+    World.cancel: 3,
+    World.kill_actor: 3,
+    World.kill_process: 1,
+    World.operate: 2,
+    World.edit: 2,
 }
 
 
