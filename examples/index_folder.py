@@ -157,7 +157,9 @@ def main() -> None:
         parser.error(f"{options.folder!r} is not a folder")
     with LmdbSaver(options.store) as saver, build(saver) as graph:
         try:
-            print(index(graph, os.path.realpath(options.folder)), graph.metrics(), sep="\n\n", end="")
+            print(index(graph, os.path.realpath(options.folder)), end="\n\n")
+            samples = (line for line in graph.metrics().splitlines() if not line.startswith("#"))
+            print(*(line for line in samples if "_total{" in line and not line.endswith(" 0.0")), sep="\n")
         except ThreadBusyError:
             sys.exit("Another process is indexing that folder. Wait for it, or pass another --store.")
         except KeyboardInterrupt:

@@ -13,7 +13,7 @@ from actorgraph.actors.mailbox import SenderDrained
 from actorgraph.actors.tallies import NodeTally, describe
 from actorgraph.actors.workers import pool
 from actorgraph.commands import GraphInterrupt
-from actorgraph.engine.admission import Admission, CircuitMoved, Order, Retry, Settle, Start
+from actorgraph.engine.admission import Admission, CircuitMoved, Order, Retry, Settle, Start, Ticket
 from actorgraph.errors import NodeTimeoutError, RunCancelledError
 from actorgraph.events import NodeRetry
 from actorgraph.graph.parts import Node
@@ -283,7 +283,7 @@ class NodeActor(SenderDrained):
         self.tally.restarts += isinstance(error, Exception)
         admission.forget_tickets()
         self._set_alarm(inf)
-        requeued = []
+        requeued: list[Ticket] = []
         for task in list(self.tasks):
             attempt = task.attempt
             if task.is_settled:

@@ -12,6 +12,7 @@ from actorgraph.state.copies import ATOMS, Memo, copy, copy_with
 
 _LONG = 64
 """Containers up to this length are cheaper to copy at once."""
+_UNORDERED = (vars(object)["__lt__"], vars(dict)["__lt__"])
 
 
 def lend(value: Any) -> Any:
@@ -38,7 +39,7 @@ def lend_dict(held: dict[Any, Any]) -> dict[Any, Any]:
 
 def _may_be_heap(kind: Any) -> bool:
     """`heapq` takes items out of a list without asking it, which is harmless only if they are scalars."""
-    return kind not in ATOMS and kind.__lt__ not in (object.__lt__, dict.__lt__)
+    return kind not in ATOMS and kind.__lt__ not in _UNORDERED
 
 
 def _holds_long_list(held: dict[Any, Any]) -> bool:
