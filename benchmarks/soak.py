@@ -130,6 +130,7 @@ class Gauges(NamedTuple):
     store: int
     series: int
     step_seconds: float
+    """Of CPU time, which other work on the machine disturbs far less than the clock."""
 
 
 def run_phase(service: Service, until: int) -> Gauges:
@@ -138,9 +139,9 @@ def run_phase(service: Service, until: int) -> Gauges:
         meddling = pool.submit(service.meddle, stop)
         try:
             while not times or service.steps < until:
-                began, steps = time.perf_counter(), service.steps
+                began, steps = time.process_time(), service.steps
                 service.round()
-                times.append((time.perf_counter() - began) / (service.steps - steps))
+                times.append((time.process_time() - began) / (service.steps - steps))
         finally:
             stop.set()
         meddling.result()
@@ -182,7 +183,7 @@ def main() -> int:
     parser.add_argument("--steps", type=int, default=5_000_000)
     steps, phases = parser.parse_args().steps, []
     logging.getLogger("actorgraph").addHandler(logging.NullHandler())  # Logs are rendered, and not shown.
-    print(report.heading("Steps", "Memory", "Objects", "Threads", "Descriptors", "Store", "Series", "A step"))
+    print(report.heading("Steps", "Memory", "Objects", "Threads", "Descriptors", "Store", "Series", "CPU a step"))
     with Bench() as bench:
         service = Service(bench)
         for phase in range(1, PHASES + 1):
