@@ -83,11 +83,18 @@ def hung(folder):
 
 
 def interrupted(folder):
-    graph = build(folder, lambda state: os.kill(os.getpid(), signal.SIGINT) or threading.Event().wait())
+    def press(state):
+        until(lambda: all(run.wake for run in graph.guardian.runs))
+        while True:  # CPython misses a signal that comes just as the main thread begins to wait on a lock.
+            os.kill(os.getpid(), signal.SIGINT)
+            threading.Event().wait(5)
+
+    graph = build(folder, press)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         graph.invoke({}, thread(), deadline=1000)
     except KeyboardInterrupt:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
         sys.exit(7)
 
 

@@ -226,3 +226,14 @@ def test_a_subgraphs_timeout_cancels_the_nodes_inside_it():
         with pytest.raises(NodeTimeoutError, match="'child'"):
             run.result(PATIENCE)
         assert parent.invoke({})["log"] == ["work"]
+
+
+def test_a_timeout_fires_whatever_the_rounding():
+    clock = FakeClock()
+    clock.advance(0.7)
+    graph = lone(says("work"), timeout=0.1).compile(clock=clock)
+    with hang_node(graph, "work"):
+        run = graph.start({})
+        clock.advance_to_next()
+        with pytest.raises(NodeTimeoutError):
+            run.result(PATIENCE)

@@ -180,6 +180,8 @@ class Station:
             RestartLimitError: now < self.down_until and len(self.crashes) > policy.restart_policy.max_restarts,
         }
         assert reasons[type(error)], f"{type(error).__name__} without cause"
+        if not is_arriving:  # A refusal is a turn too.
+            self.overtaken = Counter({pair: n for pair, n in self.overtaken.items() if pair[0] != task.owner})
         if self.breaker:
             self.breaker.ended(task, "withdrawn", now)
         self.world.seen[type(error).__name__] += 1
