@@ -11,7 +11,7 @@ from actorgraph.actors.restoring import Restored
 from actorgraph.actors.runtime import answers_for
 from actorgraph.commands import START, Command, Send
 from actorgraph.engine.barrier import Done, Frame, name_of_target, resolve
-from actorgraph.errors import CheckpointNotFoundError, EmptyInputError, ResumeError
+from actorgraph.errors import CheckpointNotFoundError, EmptyInputError, IncompatibleThreadError, ResumeError
 from actorgraph.state.results import NOTHING, Result, read_result
 from actorgraph.store.records import AMENDMENT, damaged, namespace_part, task_id
 from actorgraph.store.tasks import Memory
@@ -47,6 +47,7 @@ def continue_thread(run: "Supervisor", journal: Journal, found: Found) -> Sequen
         given |= {question: given[each.old_id] for question, each in found.reopened.items() if each.old_id in given}
     if found.is_replay:
         restored.memories = _memories_in_replay(found, restored)
+    restored.keep([index for index, memory in restored.memories.items() if memory.result])
     stored = replace(restored)
     if orders.writes or orders.goto:
         _add_orders(run, restored, orders)
@@ -96,6 +97,11 @@ def _give_answers(answers: dict[str, Any], found: Found, restored: Restored) -> 
 
 
 def _add_orders(run: "Supervisor", restored: Restored, orders: Result) -> None:
+    if restored.refit and AMENDMENT in restored.memories:
+        raise IncompatibleThreadError(
+            "this step holds an earlier Command's update, and a migration is pending, so it cannot take another.\n"
+            "Answer without update= or goto=, or use update_state()."
+        )
     memory = restored.memories.setdefault(AMENDMENT, Memory())
     earlier = memory.result or Result()
     known = (*restored.next, *earlier.goto)

@@ -17,6 +17,7 @@ from actorgraph.engine.barrier import Done, Frame
 from actorgraph.errors import DeadlockError, EmptyInputError, ResumeError, UnknownRouteError
 from actorgraph.state.channels import Values
 from actorgraph.state.results import Result, read_input
+from actorgraph.store.records import AMENDMENT
 
 if TYPE_CHECKING:
     from actorgraph.actors.supervisor import Supervisor
@@ -122,6 +123,7 @@ class ThreadOpening:
     def _begin_turn(self, found: Found) -> Sequence[Done]:
         run, journal = self.run, self.journal
         if restored := found.restored:
+            restored.keep([AMENDMENT])
             restored.amend(run.topology.schema)
             restored.next = restored.held = ()
             frame = restored.frame(run.topology, self.address.thread_id)

@@ -1,5 +1,7 @@
 """Fits a stored checkpoint to today's code: migrations, then the frame and what its tasks remember."""
 
+from collections.abc import Callable, Collection, Container
+from functools import partial
 from typing import Any
 
 from msgspec import Struct
@@ -29,6 +31,16 @@ class Restored(Struct):
     memories: dict[int, Memory]
     orphans: Values = {}
     """Stored keys that the schema lacks. Nodes do not see them, and they are stored on."""
+    refit: "Callable[[Container[int]], Restored] | None" = None
+    """Set where a migration has converted the values."""
+
+    def keep(self, indexes: Collection[int]) -> None:
+        """Say which stored results will count. A migration takes whole states, so their writes go in before it."""
+        if self.refit:
+            again = self.refit(indexes)
+            self.values = again.values
+            for index in again.memories.keys() & self.memories.keys() & set(indexes):
+                self.memories[index].result = again.memories[index].result
 
     def finished(self) -> list[Done]:
         """The tasks of the open step that have their results."""
@@ -73,29 +85,42 @@ def restore(reader: StoreReader, address: Address, position: Position, schema: S
     """Reads the store. Raises if the checkpoint's version cannot be brought to this one."""
     record = position.record
     arrivals = {Join(tuple(sources), target): set(seen) for sources, target, seen in record.arrivals}
-    memories = reader.memories(address, position)
-    next = reader.next_of(position)
-    restored = Restored(position, position.values, next, (*record.held,), (*record.ran,), arrivals, memories)
-    stored = position.notes.get("version", 1)
+    memories, next = reader.memories(address, position), reader.next_of(position)
+    stored = Restored(position, position.values, next, (*record.held,), (*record.ran,), arrivals, memories)
+    migrations = _migrations_from(position.notes.get("version", 1), options, address.thread_id)
+    restored = _fitted(stored, migrations, schema, ())
+    if any(each.state for each in migrations.values()):
+        restored.refit = partial(_fitted, stored, migrations, schema)
+    return restored
+
+
+def _migrations_from(stored: int, options: Options, thread_id: str) -> dict[int, Migration]:
     if stored > options.version:
         raise IncompatibleThreadError(
-            f"thread {address.thread_id!r} was stored by version {stored} of the graph, and this is version "
+            f"thread {thread_id!r} was stored by version {stored} of the graph, and this is version "
             f"{options.version}.\nRun the newer code."
         )
     for version in range(stored, options.version):
         if version not in options.migrations:
             raise IncompatibleThreadError(
-                f"thread {address.thread_id!r} was stored by version {version} of the graph, and nothing takes it "
+                f"thread {thread_id!r} was stored by version {version} of the graph, and nothing takes it "
                 f"to version {version + 1}.\nCompile with migrations={{{version}: Migration(...)}}."
             )
-        _migrate(restored, options.migrations[version], version, schema)
+    return {version: options.migrations[version] for version in range(stored, options.version)}
+
+
+def _fitted(restored: Restored, migrations: dict[int, Migration], schema: Schema, kept: Container[int]) -> Restored:
+    if migrations:
+        restored = replace(restored, memories={index: replace(each) for index, each in restored.memories.items()})
+    for version, migration in migrations.items():
+        _migrate(restored, migration, version, schema, kept)
     if schema.is_strict and not restored.values.keys() <= schema.channels.keys():
         restored.orphans = {key: value for key, value in restored.values.items() if not schema.knows(key)}
         restored.values = {key: value for key, value in restored.values.items() if schema.knows(key)}
     return restored
 
 
-def _migrate(restored: Restored, migration: Migration, version: int, schema: Schema) -> None:
+def _migrate(restored: Restored, migration: Migration, version: int, schema: Schema, kept: Container[int]) -> None:
     def node(name: str) -> str:
         return migration.rename_nodes.get(name, name)
 
@@ -108,10 +133,10 @@ def _migrate(restored: Restored, migration: Migration, version: int, schema: Sch
         return {migration.rename_keys.get(key, key): value for key, value in values.items()}
 
     values = keys(restored.values)
-    for _, memory in sorted(restored.memories.items(), key=lambda entry: (entry[0] != AMENDMENT, entry[0])):
+    for index, memory in sorted(restored.memories.items(), key=lambda entry: (entry[0] != AMENDMENT, entry[0])):
         if (result := memory.result) and memory.version <= version:
             writes = tuple(map(keys, result.writes))
-            if migration.state:  # It takes whole states, so writes that are waiting go in first.
+            if migration.state and index in kept:
                 for update in writes:
                     values = schema.reduce(values, [(START, update)], restored.step, expire=False)
                 writes = ()

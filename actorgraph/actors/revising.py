@@ -15,6 +15,7 @@ from actorgraph.engine.barrier import Done, Frame, name_of_target, resolve
 from actorgraph.errors import InvalidUpdateError, nearest
 from actorgraph.graph.topology import Topology
 from actorgraph.state.results import Result
+from actorgraph.store.records import AMENDMENT
 from actorgraph.store.tasks import Memory
 
 if TYPE_CHECKING:
@@ -35,20 +36,21 @@ def revise(run: "Supervisor", journal: Journal, found: Found, revision: Revision
             raise InvalidUpdateError(f"thread {thread_id!r} has no checkpoint there to change.\nRun it first.")
         run.frame = Frame(topology.schema.started({}), {}, (), -1)
         return (Done(_acting_node(topology, revision, ()), result),)
-    restored.amend(topology.schema)
     if revision.is_fork or revision.as_node == COPY:
         _fork(run, journal, restored, revision, result)
         return ()
     name = _acting_node(topology, revision, found.last_ran)
-    finished = restored.finished() if found.is_newest else []
+    open_names = list(map(name_of_target, restored.next))
+    # Standing in for one task of the open step must not lose what its siblings have done.
+    keeps_step = found.is_newest and (name == END or name in open_names)
+    restored.keep([AMENDMENT, *(index for index, each in enumerate(open_names) if keeps_step and each != name)])
+    restored.amend(topology.schema)
+    done = [each for each in restored.finished() if keeps_step and each.name != name]
     if name == END:
         run.frame = replace(restored, next=(), held=()).frame(topology, thread_id)
-        return [*map(_writes_only, finished), _writes_only(Done(START, result))]
-    open_names = list(map(name_of_target, restored.next))
-    if name in open_names and found.is_newest:
+        return [*map(_writes_only, done), _writes_only(Done(START, result))]
+    if keeps_step:
         _stand_in(journal, restored, open_names.index(name), result)
-    # Standing in for one task of the open step must not lose what its siblings have done.
-    done = [each for each in finished if each.name != name] if name in open_names else []
     joined = _keep_joins(topology, restored, name, {each.name for each in done})
     run.frame = replace(restored, next=()).frame(topology, thread_id)
     return [*done, Done(name, replace(result, goto=(*result.goto, *joined)))]
@@ -84,6 +86,8 @@ def _keep_joins(topology: Topology, restored: Restored, acting: str, finished: s
 
 def _fork(run: "Supervisor", journal: Journal, restored: Restored, revision: Revision, result: Result) -> None:
     schema = run.topology.schema
+    restored.keep([AMENDMENT])
+    restored.amend(schema)
     if revision.continue_at is not None:
         restored.next, restored.held = tuple(resolve(run.topology, START, revision.continue_at)), ()
     for update in result.writes:

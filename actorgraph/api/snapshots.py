@@ -83,6 +83,7 @@ class Viewer:
         options = self._graph.options if self._graph else Options(version=position.notes.get("version", 1))
         restored = restore(self.reader, address, position, self._schema, options)
         if is_live:
+            restored.keep(restored.memories.keys())
             restored.amend(self._schema)
         tasks = {index: self._task(restored, index, subgraphs) for index in self._graph_order(restored)}
         values, finished = restored.values, restored.finished() if is_live else []

@@ -9,13 +9,14 @@ from msgspec import Struct
 from actorgraph.commands import START, Send
 from actorgraph.errors import CheckpointNotFoundError, CorruptStoreError
 from actorgraph.state.channels import Values
-from actorgraph.store.changes import Rebuilder
+from actorgraph.store.changes import Patch, Rebuilder
 from actorgraph.store.records import HEADS, Address, Checkpoint, Head, Status, TaskRecord, damaged, unseal
 from actorgraph.store.tasks import Memory, unpack_memory, unpack_targets
 
 _PAGE = 256
 _MISFITS = (KeyError, TypeError, AttributeError, IndexError)
 """What applying a change to the wrong value raises."""
+_NOTE_TYPES = {"graph": bytes, "version": int, "edits": dict, "metadata": dict, "written": dict, "handed_up": list}
 
 
 class Position(Struct):
@@ -42,12 +43,31 @@ class ThreadInfo(NamedTuple):
 
 
 def thread_id_of(head: Head) -> str:
-    return head.thread_id.decode("utf-8", "surrogatepass")
+    try:
+        return head.thread_id.decode("utf-8", "surrogatepass")
+    except UnicodeDecodeError:
+        raise damaged(f"the thread id {head.thread_id[:40]!r} is not text") from None
 
 
 def info_of(head: Head) -> ThreadInfo:
     updated = datetime.fromtimestamp(head.updated, UTC)
     return ThreadInfo(thread_id_of(head), head.status, updated, tuple(head.questions), head.error or None)
+
+
+def _checkpoint(key: bytes, entry: bytes | None) -> Checkpoint:
+    record = unseal(key, entry, Checkpoint)
+    if record.seq != int.from_bytes(key[-6:]) or record.parent >= record.seq:
+        raise damaged(f"record {key.hex()} is out of its place")
+    return record
+
+
+def _checked(notes: dict[str, Any]) -> dict[str, Any]:
+    for name, kind in _NOTE_TYPES.items():
+        if name in notes and not isinstance(notes[name], kind):
+            raise TypeError(f"the note {name!r} is no {kind.__name__}")
+    if not 0 < len(notes["graph"]) <= 128:
+        raise KeyError("graph")
+    return notes
 
 
 class StoreReader:
@@ -70,11 +90,16 @@ class StoreReader:
     def head(self, address: Address) -> tuple[Head | None, bytes | None]:
         """A line's head, and its bytes for a guard."""
         [entry] = self.saver.get([address.head])
-        return (None, None) if entry is None else (unseal(address.head, entry, Head), entry)
+        if entry is None:
+            return None, None
+        head = unseal(address.head, entry, Head)
+        if head.floor > head.seq:
+            raise damaged(f"thread {address.thread_id!r} ends before it begins")
+        return head, entry
 
     def record(self, address: Address, seq: int) -> Checkpoint:
         key = address.checkpoint(seq)
-        return unseal(key, self.saver.get([key])[0], Checkpoint)
+        return _checkpoint(key, self.saver.get([key])[0])
 
     def position(self, address: Address, seq: int) -> Position:
         """Rebuild one checkpoint. That reads a few times the size of its state, whatever the line's age."""
@@ -147,7 +172,9 @@ class StoreReader:
                 values, size = origins[record.origin], length
             try:
                 values = rebuilder.apply(values, record.values)
-                notes = rebuilder.apply(notes, record.notes) if record.notes else notes
+                notes = (
+                    _checked(rebuilder.apply(notes, record.notes or Patch({}))) if record.notes or not notes else notes
+                )
             except _MISFITS as error:
                 raise damaged(f"checkpoint {record.seq} does not fit the one before it ({error!r})") from None
             weight += length
@@ -160,7 +187,7 @@ class StoreReader:
         for start in range(first, last + 1, _PAGE):
             keys = [address.checkpoint(seq) for seq in range(start, min(start + _PAGE, last + 1))]
             for key, entry in zip(keys, self.saver.get(keys), strict=True):
-                yield unseal(key, entry, Checkpoint), len(entry)
+                yield _checkpoint(key, entry), len(entry)
 
     def _origin(self, address: Address, record: Checkpoint) -> Values:
         ns, seq = record.origin or ("", 0)

@@ -1,12 +1,12 @@
 """The stored records and their keys. docs/store-format.md describes both."""
 
 from hashlib import blake2b
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import quote
 from uuid import UUID
 from zlib import crc32
 
-from msgspec import DecodeError, Struct, msgpack
+from msgspec import DecodeError, Meta, Struct, msgpack
 
 from actorgraph.errors import CorruptStoreError, GraphConfigError, SerializationError, StoreError
 from actorgraph.store.changes import Change, Patch
@@ -18,16 +18,19 @@ AMENDMENT = 0xFFFF_FFFF
 _MAX_THREAD_ID = 65_536
 
 Status = Literal["running", "paused", "done", "failed", "cancelled"]
+# The bounds are checked on reading, so that no stored number can overflow a key or a date.
+Seq = Annotated[int, Meta(ge=1, lt=2**48 - 1)]
+Time = Annotated[float, Meta(ge=-1e10, le=1e11)]
 
 
 class Head(Struct, array_like=True):
     """Where a line stands. Every commit is guarded by the head that its writer last saw."""
 
     thread_id: bytes
-    seq: int
+    seq: Seq
     status: Status
-    updated: float
-    floor: int = 1
+    updated: Time
+    floor: Seq = 1
     """The oldest checkpoint that retention has left."""
     questions: list[str] = []
     """The ids of the open interrupts."""
@@ -54,14 +57,14 @@ class Given(Struct, array_like=True):
 class Checkpoint(Struct, array_like=True):
     """A line between two supersteps, as the difference from checkpoint `seq - 1` unless `base == seq`."""
 
-    seq: int
-    base: int
+    seq: Seq
+    base: Seq
     """The nearest checkpoint at or before this one that needs no earlier one."""
-    parent: int
+    parent: Annotated[int, Meta(ge=0)]
     """The checkpoint that this one follows in its timeline; 0 for none."""
-    step: int
+    step: Annotated[int, Meta(ge=-1, lt=2**48)]
     source: Literal["input", "loop", "update", "fork"]
-    created: float
+    created: Time
     values: Patch
     next: "list[str | tuple[str, Change]]"
     ran: list[str] = []
@@ -69,9 +72,9 @@ class Checkpoint(Struct, array_like=True):
     arrivals: list[tuple[list[str], str, list[str]]] = []
     notes: Patch | None = None
     """The difference in all that the runtime keeps beside the state."""
-    parents: dict[str, int] = {}
+    parents: dict[str, Seq] = {}
     """By namespace, the checkpoint that each enclosing graph stood at."""
-    origin: tuple[str, int] | None = None
+    origin: tuple[str, Seq] | None = None
     """The enclosing graph's checkpoint whose values a base, and an input, are differences from."""
 
 
@@ -94,7 +97,7 @@ class TaskRecord(Struct, array_like=True):
     interrupts: list[tuple[str, bytes]] = []
     answers: dict[str, bytes] = {}
     once: dict[str, bytes] = {}
-    travel: list[tuple[str, int]] = []
+    travel: list[tuple[str, Seq]] = []
     """Checkpoints of subgraphs, outermost first, that this task's subgraphs start from."""
 
 

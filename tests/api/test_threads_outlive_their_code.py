@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 from actorgraph import Batch, Command, IncompatibleThreadError, InMemorySaver, Migration, RetentionPolicy, interrupt
-from tests.api.threads import T, asks, chain, checksummed, entries, says, side_by_side, thread
+from tests.api.threads import T, asks, before, chain, checksummed, entries, says, side_by_side, thread
 
 
 @pytest.fixture
@@ -61,6 +61,16 @@ def test_a_finished_siblings_writes_are_migrated_too():
     options = {"version": 2, "migrations": {1: Migration(lambda values: values | {"note": int(values["note"])})}}
     graph = side_by_side(saver, options=options, a=says("again"), b=asks("ok?"))
     assert graph.invoke(Command(resume="yes"), T) == {"log": ["yes"], "note": 5}
+
+
+def test_a_migration_leaves_history_and_replays_as_they_were(saver):
+    options = {"version": 2, "migrations": {1: Migration(lambda values: values | {"note": "new"})}}
+    graph = chain(saver, options=options, draft=says("draft"), review=says("review"))
+    point = before(graph, "draft")
+    assert point.values == {"log": [], "note": "new"}
+    assert graph.invoke(None, point.config) == {"log": ["draft", "review"], "note": "new"}
+    assert graph.fork_from(point.config)["log"] == ["draft", "review"]
+    assert graph.invoke(None, graph.update_state(point.config, {"log": ["edit"]}))["log"] == ["edit", "draft", "review"]
 
 
 def test_a_missing_or_failing_migration_and_older_code_are_named(saver):
