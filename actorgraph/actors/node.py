@@ -126,7 +126,7 @@ class NodeActor(SenderDrained):
         return started + (timeout.run_timeout or inf), active + (timeout.idle_timeout or inf)
 
     def _overdue(self, attempt: Attempt, now: float) -> NodeTimeoutError | None:
-        if now - attempt.started < self._shortest_timeout:  # type: ignore[operator]
+        if now < attempt.started + self._shortest_timeout:  # type: ignore[operator]
             return None
         run, idle = self._deadlines(attempt)
         if now < run and now < idle:

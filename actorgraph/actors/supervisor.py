@@ -8,7 +8,7 @@ from time import perf_counter
 from typing import Any
 
 from actorgraph.actors.attempt import Task
-from actorgraph.actors.clock import system_clock
+from actorgraph.actors.clock import Timer, system_clock
 from actorgraph.actors.guardian import Guardian
 from actorgraph.actors.journal import Journal
 from actorgraph.actors.metrics import BATCH
@@ -89,9 +89,11 @@ class Supervisor(BarrierKeeper):
             if self.journal and self.journal.in_flight and not isinstance(error, GeneratorExit):
                 yield from self._await_last_writes(self.journal)
         finally:
-            if timer:
-                timer.cancel()
-            self._leave()
+            try:
+                self._leave(timer)
+            except BaseException:  # Ctrl-C must not leave the thread held, or close() waiting.
+                self._let_go()
+                raise
 
     def _enrol(self) -> None:
         request = self.request
@@ -247,11 +249,11 @@ class Supervisor(BarrierKeeper):
             yield from self.receive(is_ending=True)
         timer.cancel()
 
-    def _leave(self) -> None:
+    def _leave(self, deadline: Timer | None) -> None:
         guardian = self.guardian
-        self.is_sealed, self.driver = True, None
-        if self.journal:
-            self.journal.release()
+        if deadline:
+            deadline.cancel()
+        self.is_sealed = True
         if self.needs_care:
             self._tidy()
         if self.request.caller:
@@ -261,11 +263,18 @@ class Supervisor(BarrierKeeper):
         self.tasks = []
         self.letters.clear()
         if not self.request.revision:
-            self.journal = self.reporter = self.routed = None  # They refer back, and would outlive the run.
             endings = guardian.metrics.endings
             endings.append((self.status, self.now() - self.began))
             if len(endings) > BATCH // 16:
                 guardian.metrics.nudge()
+        self._let_go()
+        if not self.request.revision:
+            self.journal = self.reporter = self.routed = None  # They refer back, and would outlive the run.
+
+    def _let_go(self) -> None:
+        guardian, self.driver = self.guardian, None
+        if self.journal:
+            self.journal.release()
         guardian.runs.pop(self, None)
         if guardian.is_closed and not guardian.runs:
             guardian.idle.set()
