@@ -14,7 +14,7 @@ from actorgraph.actors.restoring import Restored
 from actorgraph.actors.revising import revise
 from actorgraph.commands import START, Command, Send
 from actorgraph.engine.barrier import Done, Frame
-from actorgraph.errors import DeadlockError, EmptyInputError, ResumeError, UnknownRouteError
+from actorgraph.errors import DeadlockError, EmptyInputError, GraphConfigError, ResumeError, UnknownRouteError
 from actorgraph.state.channels import Values
 from actorgraph.state.results import Result, read_input
 from actorgraph.store.records import AMENDMENT
@@ -123,6 +123,8 @@ class ThreadOpening:
     def _begin_turn(self, found: Found) -> Sequence[Done]:
         run, journal = self.run, self.journal
         if restored := found.restored:
+            if run.parent_task and found.is_newest and found.line.head.status == "paused":
+                self._spare_sibling(restored)
             restored.keep([AMENDMENT])
             restored.amend(run.topology.schema)
             restored.next = restored.held = ()
@@ -135,6 +137,15 @@ class ThreadOpening:
         journal.note(written=None, handed_up=None)
         journal.note_metadata()
         return done
+
+    def _spare_sibling(self, paused: Restored) -> None:
+        """A new turn would drop the pause of another call in this step, which would then drop this one's."""
+        theirs = paused.position.record.parents
+        if all(theirs.get(ns, seq) == seq for ns, seq in self.journal.parents.items()):
+            raise GraphConfigError(
+                f"subgraph {self.address.ns!r} has one history (checkpointer=True), and a parallel call is paused "
+                "in it.\nCall it from separate nodes, or compile it without a checkpointer."
+            )
 
 
 def _objection(run: "Supervisor", task: Any, thread: int, holder: "Supervisor") -> Exception | None:

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from actorgraph import START, Command, InMemorySaver, LmdbSaver, Send, StateGraph, interrupt
+from actorgraph import START, Command, GraphConfigError, InMemorySaver, LmdbSaver, Send, StateGraph, interrupt
 from tests.api.threads import Log, T, asks, before, chain, entries, questions, says, side_by_side
 
 EACH_DURABILITY = pytest.mark.parametrize("durability", ["sync", "async", "exit"])
@@ -116,6 +116,28 @@ def counting(checkpointer):
 def test_only_a_child_with_its_own_history_remembers_earlier_calls(checkpointer, counts, durability):
     graph = counting(checkpointer)
     assert [graph.invoke({}, T, durability=durability)["note"] for _ in counts] == counts
+
+
+def test_parallel_calls_of_a_child_with_its_own_history_take_turns():
+    child = chain(True, count=says("tick"))
+    builder = StateGraph(Log).add_node("call", lambda item: {"log": [len(child.invoke({})["log"])]})
+    builder.add_conditional_edges(START, lambda state: [Send("call", n) for n in range(4)], ["call"])
+    assert sorted(builder.compile(InMemorySaver()).invoke({}, T)["log"]) == [1, 2, 3, 4]
+
+
+def test_parallel_pauses_in_a_child_with_its_own_history_are_refused_by_name():
+    child = chain(True, ask=lambda state: {"note": interrupt(state["note"])})
+    builder = StateGraph(Log).add_node("call", lambda item: {"log": [child.invoke({"note": item})["note"]]})
+    builder.add_conditional_edges(START, lambda state: [Send("call", n) for n in range(2)], ["call"])
+    graph = builder.compile(InMemorySaver())
+    with pytest.raises(GraphConfigError, match="checkpointer=True"):
+        graph.invoke({}, T)
+
+
+def test_a_new_turn_drops_a_pause_in_a_child_with_its_own_history():
+    graph = chain(InMemorySaver(), child=chain(True, ask=asks("ok?")))
+    assert questions(graph.invoke({}, T)) != questions(graph.invoke({}, T))
+    assert graph.invoke(Command(resume="yes"), T)["log"] == ["yes"]
 
 
 def test_a_replay_rewinds_a_child_with_its_own_history():
