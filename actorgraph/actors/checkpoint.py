@@ -17,7 +17,7 @@ from actorgraph.actors.workers import after_fork, contained, kept_loop, wait_on
 from actorgraph.errors import GraphConfigError, StaleOwnerError, StoreError
 from actorgraph.logs import log
 from actorgraph.store.checkpointer import Batch, Checkpointer
-from actorgraph.store.line import deletion
+from actorgraph.store.deleting import deletion
 from actorgraph.store.lmdb import LmdbSaver
 from actorgraph.store.memory import InMemorySaver
 from actorgraph.store.reading import Position, StoreReader

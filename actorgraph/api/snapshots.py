@@ -66,6 +66,7 @@ class Viewer:
         self.reader, self._address, self._root = reader, address, root
         self._graph = graph_at(root, address.ns)
         self._schema = self._graph.topology.schema if self._graph else Schema()
+        self._subgraphs: dict[str, Any] = {}
 
     def at(self, seq: int | None, *, subgraphs: bool = False) -> StateSnapshot | None:
         """A checkpoint as it was stored or, with no `seq`, the newest with what its open step has done."""
@@ -87,8 +88,9 @@ class Viewer:
             restored.amend(self._schema)
         tasks = {index: self._task(restored, index, subgraphs) for index in self._graph_order(restored)}
         values, finished = restored.values, restored.finished() if is_live else []
-        unfinished = [task for index, task in tasks.items() if not (is_live and _result_of(restored, index))]
-        tasks |= {index: task._replace(interrupts=()) for index, task in tasks.items() if task not in unfinished}
+        over = {index for index in tasks if is_live and _result_of(restored, index)}
+        unfinished = [task for index, task in tasks.items() if index not in over]
+        tasks |= {index: tasks[index]._replace(interrupts=()) for index in over}
         if finished and unfinished:
             updates = [(each.name, update) for each in finished for update in each.result.writes]
             values = self._with_writes(values, updates)
@@ -140,8 +142,10 @@ class Viewer:
         return next(at for at, each in enumerate(restored.next) if isinstance(each, Send))
 
     def _subgraph_state(self, name: str, identity: str, as_snapshot: bool) -> Any:
-        node = self._graph.topology.nodes.get(name) if self._graph else None
-        graph = node and (node.subgraph or node.called)
+        if name not in self._subgraphs:
+            node = self._graph.topology.nodes.get(name) if self._graph else None
+            self._subgraphs[name] = node and (node.subgraph or node.called)
+        graph = self._subgraphs[name]
         own = namespace_part(name) + ("" if graph and graph.checkpointer is True else f":{identity}")
         above = self._address.ns.split("|") if self._address.ns else []
         above = above if ":" in own else [part.partition(":")[0] for part in above]

@@ -10,7 +10,6 @@ from actorgraph.graph.policies import RetentionPolicy
 from actorgraph.state.channels import Values
 from actorgraph.store.changes import patch
 from actorgraph.store.checkpointer import Batch
-from actorgraph.store.deleting import deletion as deletion
 from actorgraph.store.reading import Position, StoreReader
 from actorgraph.store.records import Address, Checkpoint, Head, seal
 from actorgraph.store.tasks import pack_targets
