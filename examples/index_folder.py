@@ -150,7 +150,8 @@ def show_progress(done: int, total: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Index a folder of text files, and continue after a crash.")
-    parser.add_argument("folder", nargs="?", default=sysconfig.get_path("stdlib"), help="default: Python's library")
+    library = sysconfig.get_path("stdlib")
+    parser.add_argument("folder", nargs="?", type=os.path.expanduser, default=library, help="default: Python's library")
     parser.add_argument("--store", default=".demo/index", help="where checkpoints go (default: %(default)s)")
     options = parser.parse_args()
     if not os.path.isdir(options.folder):

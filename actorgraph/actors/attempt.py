@@ -201,8 +201,9 @@ class Attempt(Struct, eq=False):
                 return
             except Exception as failure:
                 error = failure
-        if not isinstance(error, Exception | GraphInterrupt):
-            cause, error = error, NodeCrashedError(f"node {task.name!r} raised {error!r}, which is no Exception.")
+        # A StopIteration would be mistaken for the end of whichever generator it passed through.
+        if isinstance(error, StopIteration) or not isinstance(error, Exception | GraphInterrupt):
+            cause, error = error, NodeCrashedError(f"node {task.name!r} raised {error!r}, which is no ordinary error.")
             error.__cause__ = cause
         self.error = error
         try:

@@ -58,6 +58,9 @@ class NodeActor(SenderDrained):
         if task.is_settled or task in self.tasks:
             return
         self.tasks[task] = None
+        if not task.is_wanted:  # Its cancellation got here first.
+            self._settle(task, RunCancelledError("the task was cancelled."))
+            return
         now = self.setting.now()
         self._obey(self.admission.submit(task, now), now)
         if task.attempt is None:

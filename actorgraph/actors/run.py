@@ -175,9 +175,10 @@ class RunActor(Actor):
 
     def give_up_tasks(self) -> None:
         """Safe on any thread. Waiting tasks go first, so that none starts in a slot that another frees."""
+        for task in self.tasks:
+            task.is_wanted = False
         for task in sorted(self.tasks, key=lambda task: task.attempt is not None):
             if not task.is_settled and (actor := task.node.actor):
-                task.is_wanted = False
                 actor.tell(actor.cancel, task)
 
     def drain(self) -> None:

@@ -152,6 +152,13 @@ class LentList(list[Any]):
         self.copy_all()
         return NotImplemented
 
+    def extend(self, items: Any) -> None:
+        list.extend(self, list(items) if items is self else items)  # Its own items would be read unasked.
+
+    def __iadd__(self, items: Any) -> Any:
+        self.extend(items)
+        return self
+
     def copy(self) -> list[Any]:
         return self.__add__([])  # type: ignore[no-any-return]
 
