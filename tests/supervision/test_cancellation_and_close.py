@@ -171,7 +171,7 @@ def test_close_drains_to_a_barrier_and_recover_does_the_rest():
 @pytest.mark.parametrize("node", [says, asays])
 def test_close_does_not_wait_for_a_hung_node_or_its_queue(node):
     graph = lone(node("work"), max_concurrency=1).compile()
-    with hang_node(graph, "work") as hang:
+    with hang_node(graph, "work", times=None) as hang:
         runs = [graph.start({}), graph.start({})]
         hang.wait()
         until_waiting(graph, 1)
