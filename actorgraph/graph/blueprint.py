@@ -1,7 +1,9 @@
 """The mutable description of a graph, shared by the builder, by edits and by plans."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from itertools import pairwise
+from types import FunctionType
 from typing import Any, Self, Unpack
 
 from msgspec.structs import replace
@@ -228,11 +230,28 @@ def _without(branch: Branch, target: str) -> Branch:
 
 
 def _node_call(name: str, action: Any) -> Call:
+    if type(action) is not FunctionType:
+        _refuse_unusable(name, type(action.func if isinstance(action, partial) else action))
     if hasattr(action, "invoke") and hasattr(action, "ainvoke"):  # A compiled graph or a LangChain runnable.
         return Call(action)
     if isinstance(action, Blueprint):
         raise GraphConfigError(f"node {name!r} is a graph that is not compiled. Call its compile() first.")
     return inspect_call(action, f"node {name!r}")
+
+
+def _refuse_unusable(name: str, cls: type) -> None:
+    """Raise if an instance of `cls` can be called, but would not work as a node."""
+    if hooks := [hook for hook in ("on_start", "on_stop") if callable(getattr(cls, hook, None))]:
+        raise GraphConfigError(
+            f"node {name!r} is an instance of {cls.__name__}, so its {' and '.join(hooks)} would never run.\n"
+            f"Pass the class, or functools.partial({cls.__name__}, ...). "
+            "To start and stop the instance yourself, pass its __call__ method."
+        )
+    if any(base.__name__ == "ToolNode" and base.__module__.startswith("langgraph.") for base in cls.__mro__):
+        raise GraphConfigError(
+            f"node {name!r} is LangGraph's ToolNode, which runs only in LangGraph. Write a node that returns\n"
+            "{'messages': [tools[call['name']].invoke(call) for call in state['messages'][-1].tool_calls]}."
+        )
 
 
 def _several(names: Iterable[str]) -> Iterable[str]:

@@ -37,6 +37,8 @@ def inspect_call(fn: Any, role: str, arguments: int = 1) -> Call:
     made: Any = fn.func if isinstance(fn, partial) else fn
     is_stateful = isinstance(made, type) and any("__call__" in vars(base) for base in made.__mro__)
     target = partial(inspect.getattr_static(made, "__call__"), None) if is_stateful else fn
+    if is_stateful:
+        _require_no_arguments(fn, role)
     names, required = _parameters(target)
     wants = tuple([name for name in names[arguments:] if name in EXTRAS])
     if unknown := [name for name in names[arguments:] if name in required and name not in EXTRAS]:
@@ -77,6 +79,19 @@ def _parameters(fn: Callable[..., Any]) -> tuple[tuple[str, ...], tuple[str, ...
     # A decorator's wrapper may supply what the wrapped function's signature requires.
     required = () if hasattr(fn, "__wrapped__") else (each.name for each in named if each.default is each.empty)
     return tuple(each.name for each in named), tuple(required)
+
+
+def _require_no_arguments(factory: Callable[..., Any], role: str) -> None:
+    try:
+        inspect.signature(factory, follow_wrapped=False).bind()
+    except ValueError:  # Some built-ins have no signature.
+        return
+    except TypeError as error:
+        name = name_of(factory)
+        raise GraphConfigError(
+            f"{role} is the class {name}, which is built with no arguments, but its constructor is {error}.\n"
+            f"Pass functools.partial({name}, ...) with the arguments."
+        ) from None
 
 
 def _takes_nothing(fn: Callable[..., Any]) -> bool:

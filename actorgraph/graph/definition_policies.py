@@ -50,9 +50,9 @@ def _read_option(name: str, value: Value, registry: Registry) -> Any:
         return _read_policy(_CLASSES[name], value, registry)
     if name == "fallback":
         return value.text()
-    if name == "error_handler" or (name == "executor" and value.data != "process"):
-        return registry.find(value)
-    return value.data if name == "executor" else value.whole()
+    if name == "executor":  # The word wins over a registered function of that name.
+        return value.data if value.data == "process" else registry.find(value, {"process": "process"})
+    return registry.find(value) if name == "error_handler" else value.whole()
 
 
 def _read_policy(cls: Any, value: Value, registry: Registry) -> Any:

@@ -9,6 +9,7 @@ from datetime import timedelta
 from typing import Any, Literal, TypedDict
 
 from actorgraph.errors import GraphConfigError, nearest
+from actorgraph.state.shapes import is_langgraphs
 
 ErrorFilter = type[BaseException] | Sequence[type[BaseException]] | Callable[[Any], bool]
 _PASSING_CLIENT_ERRORS = (408, 409, 425, 429)
@@ -226,6 +227,7 @@ def _checked_option(name: str, value: Any) -> Any:
         raise GraphConfigError(f"a node has no option {name!r}. {nearest(name, _OPTIONS)}")
     if value is None:
         return getattr(NO_POLICY, name)
+    _refuse_langgraphs(name, value)
     if name == "timeout":
         return value if isinstance(value, TimeoutPolicy) else TimeoutPolicy(value)
     if name == "retry_policy":
@@ -245,3 +247,10 @@ def _checked_option(name: str, value: Any) -> Any:
     if not is_valid:
         raise GraphConfigError(f"{name}={value!r} must be {wanted}.")
     return value
+
+
+def _refuse_langgraphs(option: str, value: Any) -> None:
+    for each in value if type(value) in (list, tuple) else (value,):  # Its RetryPolicy is a named tuple.
+        name = type(each).__name__
+        if name in ("RetryPolicy", "CachePolicy", "TimeoutPolicy") and is_langgraphs(each):
+            raise GraphConfigError(f"{option}= was given LangGraph's {name}. Import {name} from actorgraph.")

@@ -10,7 +10,8 @@ _TYPE_OF_ROLE = {"user": "human", "assistant": "ai", "developer": "system"}
 class Message(dict[str, Any]):
     """A dict that a model client accepts as it is, and that reads like a LangChain message.
 
-    The id is an attribute and never a key, since clients refuse keys that they do not know.
+    The id is an attribute and not a key, since clients refuse keys that they do not know. LangChain
+    converts a dict by copying it, popping the role and reading the rest, so then alone the id is a key.
     """
 
     __slots__ = ("id",)
@@ -19,6 +20,20 @@ class Message(dict[str, Any]):
     def __init__(self, fields: Any = (), id: str | None = None) -> None:
         super().__init__(fields)
         self.id = id
+
+    def copy(self) -> "Message":
+        """A shallow copy with the same id, so that writing it replaces this message."""
+        return Message(self, self.id)
+
+    def pop(self, key: str, /, *default: Any) -> Any:
+        if key == "role" and key in self and self.id is not None:
+            self.setdefault("id", self.id)
+        return super().pop(key, *default)
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        if key == "role" and key not in self:  # It is fit for a client again.
+            self.id = super().pop("id", self.id)
+        super().__setitem__(key, value)
 
     @property
     def content(self) -> Any:
@@ -49,7 +64,7 @@ class Message(dict[str, Any]):
 
     @property
     def tool_calls(self) -> list[Any]:
-        """Each as the client gave it, with the `name` and `args` that LangChain's have."""
+        """In LangChain's form, which its tools take. The key "tool_calls" has them as the client gave them."""
         return [_as_tool_call(call) for call in self.get("tool_calls") or ()]
 
     def pretty_print(self) -> None:
@@ -62,9 +77,11 @@ class Message(dict[str, Any]):
 
 
 def _as_tool_call(call: Any) -> Any:
-    if not isinstance(call, dict) or "function" not in call:
+    if not isinstance(call, dict):
         return call
+    if "function" not in call:
+        return {**call, "type": "tool_call"} if "args" in call else call
     args: Any = call["function"].get("arguments") or {}
     with suppress(TypeError, ValueError):  # A model may write broken JSON; its text is then all there is.
         args = json.loads(args)
-    return {**call, "name": call["function"].get("name"), "args": args}
+    return {"name": call["function"].get("name"), "args": args, "id": call.get("id"), "type": "tool_call"}

@@ -5,7 +5,8 @@ import inspect
 from collections import abc
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
-from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
+from types import UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 
@@ -105,7 +106,8 @@ def _shape_of_class(cls: Any) -> Shape:
 def shape_of(cls: Any) -> Shape:
     if has_fields(cls):
         return _shape_of_class(cls)
-    if not isinstance(get_origin(cls) or cls, type):
+    # Annotated is no class from Python 3.13 on.
+    if get_origin(cls) is not Annotated and not isinstance(get_origin(cls) or cls, type):
         raise GraphConfigError(
             f"{cls!r} is not a state schema.\n"
             "Pass a TypedDict, dataclass, Struct or pydantic class, or Annotated[list, reducer]."
@@ -154,6 +156,8 @@ def _declared_channel(key: str, hint: Any, has_default: bool) -> Channel | None:
     for extra in reversed(getattr(hint, "__metadata__", ())):
         if channel := checked_channel(key, extra, hint, has_default):
             return channel
+    if get_origin(union := bare_type(hint)) in (Union, UnionType):  # As in Optional[Annotated[list, add]].
+        return next(filter(None, (_declared_channel(key, each, has_default) for each in get_args(union))), None)
     return None
 
 

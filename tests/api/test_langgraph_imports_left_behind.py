@@ -7,7 +7,7 @@ from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableLambda
 from langgraph import channels, managed, types
 from langgraph.graph.message import add_messages
-from langgraph.prebuilt import tools_condition
+from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.store.memory import InMemoryStore
 
 from actorgraph import GraphConfigError, InvalidUpdateError, MessagesState, StateGraph
@@ -49,3 +49,23 @@ def test_a_runnable_is_a_node_and_tools_condition_a_router():
     builder = StateGraph(MessagesState).add_node("model", RunnableLambda(lambda state: {"messages": reply}))
     builder.add_node("tools", lambda state: {"messages": "ran"}).add_conditional_edges("model", tools_condition)
     assert builder.set_entry_point("model").compile().invoke({"messages": "hi"})["messages"][-1].content == "ran"
+
+
+@pytest.mark.parametrize(
+    ("options", "name"),
+    [
+        ({"retry_policy": types.RetryPolicy()}, "RetryPolicy"),
+        ({"retry_policy": [types.RetryPolicy()]}, "RetryPolicy"),
+        ({"cache_policy": types.CachePolicy()}, "CachePolicy"),
+        ({"timeout": types.TimeoutPolicy(run_timeout=1)}, "TimeoutPolicy"),
+    ],
+)
+def test_its_policies_are_refused(options, name):
+    with pytest.raises(GraphConfigError, match=f"LangGraph's {name}. Import {name} from actorgraph"):
+        StateGraph(Log).add_node("a", lambda state: None, **options)
+
+
+@pytest.mark.parametrize("cls", [ToolNode, type("Tools", (ToolNode,), {})])
+def test_its_tool_node_is_refused(cls):
+    with pytest.raises(GraphConfigError, match=r"LangGraph's ToolNode.*Write a node"):
+        StateGraph(MessagesState).add_node("tools", cls([]))

@@ -112,7 +112,7 @@ def test_a_clients_tool_calls_read_as_langchains_and_stay_as_they_were(capsys):
     call = {"id": "1", "type": "function", "function": {"name": "add", "arguments": '{"a": 1}'}}
     result = {"role": "tool", "content": [{"type": "text", "text": "2"}], "tool_call_id": "1"}
     asked, answered = after([], [{"role": "assistant", "content": None, "tool_calls": [call]}, result])
-    assert asked.tool_calls == [{**call, "name": "add", "args": {"a": 1}}]
+    assert asked.tool_calls == [{"name": "add", "args": {"a": 1}, "id": "1", "type": "tool_call"}]
     assert asked["tool_calls"] == [call]
     assert (answered.tool_call_id, answered.text) == ("1", "2")
     answered.content = "3"

@@ -246,3 +246,41 @@ def test_a_dict_view_of_a_model_state_has_only_its_keys():
         return {"log": sorted(state)}
 
     assert chain(AsModel, keys).invoke({"name": "Ada"})["log"] == ["log", "name"]
+
+
+MaybeLog = Annotated[list, operator.add] | None
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        TypedDict("Maybe", {"log": MaybeLog}),
+        TypedDict("Maybe", {"log": NotRequired[Annotated[MaybeLog, "a remark"]]}),
+        msgspec.defstruct("Maybe", [("log", MaybeLog, None)]),
+        pydantic.create_model("Maybe", log=(MaybeLog, None)),
+    ],
+)
+def test_a_reducer_inside_an_optional_counts(schema):
+    graph = abreast(schema, lambda state: {"log": ["a"]}, lambda state: {"log": ["b"]})
+    assert graph.invoke({})["log"] == ["a", "b"]
+    assert graph.invoke({"log": ["p"]})["log"] == ["p", "a", "b"]
+
+
+class Tally(pydantic.BaseModel):
+    size: int = pydantic.Field(0, alias="Size")
+    total: Annotated[int, operator.add] = 0
+    log: Annotated[list, operator.add] = []
+
+
+@pytest.mark.parametrize(("copied", "log"), [(Tally.model_copy, ["p"]), (Tally.model_dump, ["p", "p"])])
+def test_a_copy_of_the_state_is_an_ordinary_update(copied, log):
+    result = chain(Tally, lambda state: copied(state)).invoke({"total": 2, "log": ["p"]})
+    assert (result["total"], result["log"]) == (4, log)
+
+
+def test_a_model_is_coerced_for_nodes_alone_and_given_by_field_name():
+    graph = chain(Tally, lambda state: {"log": [state.size]})
+    result = graph.invoke({"size": "3"})
+    assert (result["size"], result["log"]) == ("3", [3])
+    with pytest.raises(InvalidUpdateError, match="Did you mean 'size'"):
+        graph.invoke({"Size": 3})
