@@ -168,12 +168,31 @@ after_fork.append(_start_afresh)
 
 def _settle_in(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and is the parent's to handle.
+    if os.name == "posix":
+        with suppress(OSError):  # As in an image with no shell, where calls must still run.
+            _take_subprocesses_along()
     if sys.platform == "linux":  # Unlike a thread, this works while a call holds the GIL.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
         if os.getppid() != parent:
             os._exit(1)
     else:
         threading.Thread(target=_follow, args=(parent,), daemon=True).start()
+
+
+def _take_subprocesses_along() -> None:
+    """A killed worker can do nothing, so a shell waits for its end of a pipe to close, then kills its group."""
+    os.setsid()  # First, so that the group holds only this worker and what it starts.
+    reading, writing = os.pipe()
+    streams = [(os.POSIX_SPAWN_DUP2, reading, 0), (os.POSIX_SPAWN_CLOSE, 1), (os.POSIX_SPAWN_CLOSE, 2)]
+    os.posix_spawn("/bin/sh", ["sh", "-c", "read _; kill -KILL 0"], {}, file_actions=streams)
+    os.close(reading)
+    held = [writing]
+
+    def let_go() -> None:  # A fork that kept the pipe open would keep itself alive.
+        if held:
+            os.close(held.pop())
+
+    os.register_at_fork(after_in_child=let_go)
 
 
 def _follow(parent: int) -> None:

@@ -300,3 +300,30 @@ def test_a_busy_worker_goes_with_its_parent(tmp_path, is_killed):
             parent.kill()
     until(lambda: is_gone(pid))
     assert is_killed or (parent.returncode, errors) == (0, b"")
+
+
+PARENT_OF_MANY = """
+import os, pathlib, subprocess, sys, time
+from actorgraph import START, StateGraph
+
+def work(state):
+    if (forked := os.fork()) == 0:
+        time.sleep(100)
+        os._exit(0)
+    child = subprocess.Popen(["sleep", "100"])
+    pathlib.Path(state["folder"], "forked").write_text(str(forked))
+    pathlib.Path(state["folder"], "child").write_text(str(child.pid))
+    child.wait()
+
+StateGraph().add_node(work, executor="process").add_edge(START, "work").compile().invoke({"folder": sys.argv[1]})
+"""
+
+
+def test_a_nodes_subprocesses_go_with_a_killed_application(tmp_path):
+    with subprocess.Popen([sys.executable, "-c", PARENT_OF_MANY, tmp_path], stderr=subprocess.DEVNULL) as parent:
+        try:
+            pids = [pid_in(tmp_path / name) for name in ("forked", "child")]
+            assert not any(map(is_gone, pids))
+        finally:
+            parent.kill()
+    until(lambda: all(map(is_gone, pids)))
