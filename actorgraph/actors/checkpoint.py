@@ -78,6 +78,8 @@ class CheckpointActor(ThreadDrained):
         self.failures = 0
         self.last_error: str | None = None
         """Why the last commit failed; None once one succeeds."""
+        self.last_failure: tuple[str, float] | None = None
+        """The error and epoch time of the last commit that failed, however many have succeeded since."""
         self.committing_since: float | None = None
         self.outlines: set[bytes] = set()
         """Keys of the graph outlines that are known to be stored."""
@@ -144,7 +146,9 @@ class CheckpointActor(ThreadDrained):
     def restart(self, error: BaseException) -> None:
         waiting, self._waiting, self.committing_since = self._waiting, [], None
         self.failures += 1
-        self.last_error = describe(error) if waiting else self.last_error
+        if waiting:
+            self.last_error = describe(error)
+            self.last_failure = (self.last_error, time.time())
         for _, reply in waiting:
             contained(lambda reply=reply: reply(_failure(error)))  # type: ignore[misc]
 

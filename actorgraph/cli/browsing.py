@@ -5,13 +5,14 @@ from argparse import Namespace
 from itertools import islice
 from typing import Any
 
+from actorgraph.api.compiled import CompiledGraph
+from actorgraph.api.insight.node_reasons import Reason
 from actorgraph.api.insight.thread_reasons import thread_reason
 from actorgraph.api.insight.wording import cause, count
-from actorgraph.cli.loading import load_graph
+from actorgraph.cli.loading import is_address, load_graph, open_store
 from actorgraph.cli.report import Exit, Failure, Report, brief, escaped, moment, table
 from actorgraph.errors import nearest
 from actorgraph.graph.drawings import draw_outline
-from actorgraph.store.lmdb import LmdbSaver
 from actorgraph.store.reading import Position, StoreReader, thread_id_of
 from actorgraph.store.records import Address, Head, checkpoint_id
 
@@ -19,7 +20,7 @@ _SUGGESTED_FROM = 2000
 
 
 def threads(arguments: Namespace) -> Report:
-    with LmdbSaver(arguments.store, readonly=True) as saver:
+    with open_store(arguments.store) as saver:
         heads = [head for head in StoreReader(saver).heads() if arguments.status in (None, head.status)]
     heads.sort(key=lambda head: -head.updated)
     found = [_summary(head) for head in heads[: arguments.limit]]
@@ -51,7 +52,7 @@ def _note(summary: dict[str, Any]) -> str:
 
 
 def show(arguments: Namespace) -> Report:
-    with LmdbSaver(arguments.store, readonly=True) as saver:
+    with open_store(arguments.store) as saver:
         reader, address = StoreReader(saver, lenient=True), Address(arguments.thread)
         head, position = find(reader, arguments.thread, arguments.checkpoint)
         memories = reader.memories(address, position).values()
@@ -81,7 +82,7 @@ def _checkpoint(position: Position, *, with_values: bool = True) -> dict[str, An
 
 
 def history(arguments: Namespace) -> Report:
-    with LmdbSaver(arguments.store, readonly=True) as saver:
+    with open_store(arguments.store) as saver:
         reader = StoreReader(saver, lenient=True)
         find(reader, arguments.thread)
         positions = islice(reader.history(Address(arguments.thread)), arguments.limit)
@@ -99,25 +100,38 @@ def history(arguments: Namespace) -> Report:
 
 
 def why(arguments: Namespace) -> Report:
-    with LmdbSaver(arguments.source, readonly=True) as saver:
+    with open_store(arguments.source) as saver:
         reader = StoreReader(saver, lenient=True)
         graph = load_graph(arguments.graph).with_config(checkpointer=saver) if arguments.graph else None
         if arguments.thread is None:
-            names = sorted(thread_id_of(head) for head in reader.heads() if head.status != "done")
+            heads = sorted((head for head in reader.heads() if head.status != "done"), key=thread_id_of)
         else:
-            names = [thread_id_of(find(reader, arguments.thread)[0])]
-        reasons = [graph.explain(name) if graph else thread_reason(saver, name, quotes=True) for name in names]
+            heads = [find(reader, arguments.thread)[0]]
+        if graph:
+            reasons = _explained_by(graph, heads, arguments.shared_store)
+        else:
+            reasons = [thread_reason(saver, thread_id_of(head), quotes=True) for head in heads]
     lines = [reason.text for reason in reasons if reason] or ["Every thread has finished."]
     kind = {"kind": reasons[0].kind} if arguments.thread is not None and reasons[0] else {}
     return Report({"why": "\n".join(lines), **kind}, lines)
 
 
+def _explained_by(graph: CompiledGraph[Any], heads: list[Head], is_shared: bool) -> list[Reason | None]:
+    """`explain` passes over the fit of threads stored under another graph's name, as a renamed graph's are."""
+    foreign = {thread_id_of(head) for head in heads if head.given and head.given.graph != graph.name}
+    misfits = dict(graph.check_threads(every_graph=True)) if foreign and not is_shared else {}
+    return [
+        thread_reason(graph.checkpointer, name, misfit=misfits[name]) if name in misfits else graph.explain(name)
+        for name in map(thread_id_of, heads)
+    ]
+
+
 def draw(arguments: Namespace) -> Report:
-    if arguments.thread is None and not os.path.isdir(arguments.source):
+    if arguments.thread is None and not (os.path.isdir(arguments.source) or is_address(arguments.source)):
         graph = load_graph(arguments.source)
         drawing = graph.draw_mermaid() if arguments.format == "mermaid" else graph.draw_ascii()
     else:
-        with LmdbSaver(arguments.source, readonly=True) as saver:
+        with open_store(arguments.source) as saver:
             reader = StoreReader(saver, lenient=True)
             thread_id = _newest(reader) if arguments.thread is None else arguments.thread
             drawing = draw_outline(reader.outline(find(reader, thread_id)[1]), arguments.format)

@@ -62,8 +62,9 @@ def _health(arguments: Namespace) -> Health:
 
 def _get(arguments: Namespace, path: str) -> dict[str, Any]:
     url = arguments.source.partition("#")[0]
+    token, origin = _token(arguments)
     try:
-        status, body = _fetch(arguments.source, path, arguments.token)
+        status, body = _fetch(url, path, token)
     except (OSError, HTTPException) as error:
         message = f"nothing answers at {url} ({error}).\nHave the process call serve(graph), and give its url."
         raise Failure(Exit.UNAVAILABLE, message) from None
@@ -72,12 +73,21 @@ def _get(arguments: Namespace, path: str) -> dict[str, Any]:
     except ValueError:
         answer = None
     if status == 401:
-        raise Failure(Exit.UNAVAILABLE, f"{url} needs its token.\nSet {TOKEN_VARIABLE}, or pass --token.")
+        fault = f"refused the token from {origin}.\nGive the one that was passed to serve(), in"
+        fault = fault if token else "needs its token.\nGive it in"
+        raise Failure(Exit.UNAVAILABLE, f"{url} {fault} {TOKEN_VARIABLE} or --token.")
     if not isinstance(answer, dict):
         raise _no_dashboard(url)
     if status != 200:
         raise Failure(Exit.UNAVAILABLE, f"{url} answered {status}: {answer.get('error')}")
     return answer
+
+
+def _token(arguments: Namespace) -> tuple[str | None, str]:
+    """The token to send, and where it came from."""
+    linked = parse_qs(arguments.source.partition("#")[2]).get("token", [None])[0]
+    given = ((arguments.token, "--token"), (linked, "the url"), (os.environ.get(TOKEN_VARIABLE), TOKEN_VARIABLE))
+    return next((each for each in given if each[0]), (None, ""))
 
 
 def _fetch(url: str, path: str, token: str | None) -> tuple[int, bytes]:
@@ -89,7 +99,6 @@ def _fetch(url: str, path: str, token: str | None) -> tuple[int, bytes]:
         host = None
     if not (is_url(url) and host):
         raise Failure(Exit.USAGE, f"{url!r} is no address.\nGive the dashboard's, such as http://127.0.0.1:8000.")
-    token = token or parse_qs(parts.fragment).get("token", [""])[0] or os.environ.get(TOKEN_VARIABLE)
     if token and not (token.isascii() and token.isprintable()):
         raise Failure(Exit.USAGE, "a token is printable ASCII.\nCheck for a stray newline.")
     kind = HTTPSConnection if parts.scheme == "https" else HTTPConnection

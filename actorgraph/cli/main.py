@@ -6,6 +6,8 @@ import re
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
+from importlib.metadata import version
 from importlib.resources import files
 from typing import Any, get_args
 
@@ -25,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        report: Report | None = arguments.run(arguments)
+        report = _run(arguments)
         if report:
             report.show(arguments.json)
         return int(report.code if report else Exit.OK)
@@ -40,6 +42,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         else:
             print("actorgraph:", "\n".join(map(escaped, str(error).split("\n"))), file=sys.stderr)
         return int(_code_of(error))
+
+
+def _run(arguments: Namespace) -> Report | None:
+    """What the application's code prints, as it is imported or migrates a thread, stays out of the report."""
+    run: Callable[[Namespace], Report | None] = arguments.run
+    with redirect_stdout(sys.stdout if run in (serving.dashboard, serving.demo) else sys.stderr):
+        return run(arguments)
 
 
 def _code_of(error: Exception) -> Exit:
@@ -66,6 +75,7 @@ def _export(arguments: Namespace) -> Report:
 
 def _parser() -> ArgumentParser:
     parser = ArgumentParser(prog="actorgraph", description="Look inside a running graph or its store.", epilog=_EXITS)
+    parser.add_argument("--version", action="version", version=f"actorgraph {version('actorgraph')}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def add(name: str, run: Callable[[Namespace], Report | None], summary: str, *operands: str) -> ArgumentParser:
@@ -85,7 +95,7 @@ def _parser() -> ArgumentParser:
 def _add_live_commands(add: Callable[..., ArgumentParser]) -> None:
     status = add("status", live.status, "show a live process's nodes, runs and problems", "--token")
     status.add_argument("source", metavar="url", help="the url of serve(graph)")
-    why = add("why", _why, "say what a thread or run waits for", "--token", "--graph")
+    why = add("why", _why, "say what a thread or run waits for", "--token", "--graph", "--shared-store")
     why.add_argument("source", help="the url of serve(graph), or a store's folder")
     why.add_argument("thread", nargs="?", help="a thread or run id; without one, all that are unfinished")
 
@@ -99,10 +109,10 @@ def _add_store_commands(add: Callable[..., ArgumentParser]) -> None:
         "history", browsing.history, "list a thread's checkpoints, newest first", "store", "thread", "--limit"
     )
     history.add_argument("--values", action="store_true", help="include the state at each")
-    add("check", upkeep.check, "read a whole store, and report damage", "store", "--graph")
+    add("check", upkeep.check, "read a whole store, and report damage", "store", "--graph", "--shared-store")
     prune = add("prune", upkeep.prune, "drop old checkpoints; each thread's newest stays", "store")
     prune.add_argument("--keep-last", type=_positive, metavar="N", help="keep at most N of each thread")
-    prune.add_argument("--max-age", type=_duration, metavar="AGE", help="drop those older than 90s, 12h, 30d...")
+    prune.add_argument("--max-age", type=_age, metavar="AGE", help="drop those older than 90s, 12h, 30d...")
     prune.add_argument("--thread", help="only this thread")
     prune.add_argument("--dry-run", action="store_true", help="count them, and change nothing")
     backup = add("backup", upkeep.backup, "copy a store as of one moment, also while it is in use", "store")
@@ -138,12 +148,21 @@ def _duration(text: str) -> float:
     return float(match[1]) * _UNITS[match[2]]
 
 
+def _age(text: str) -> float:
+    """What is pruned is gone, so a bare 30 is taken neither for seconds nor for days."""
+    seconds = _duration(text)
+    if text[-1].isdecimal():
+        raise ArgumentTypeError(f"{text!r} needs a unit: {text}s, {text}m, {text}h or {text}d")
+    return seconds
+
+
 _SHARED: dict[str, dict[str, Any]] = {
     "store": {"help": "the folder of an LmdbSaver"},
     "thread": {"help": "a thread id"},
     "--limit": {"type": _positive, "metavar": "N", "help": "list at most N"},
     "--token": {"help": f"the dashboard's token; {live.TOKEN_VARIABLE} keeps it out of the process list"},
     "--graph": {"metavar": "MODULE:VARIABLE", "help": "import this graph, and check that it can continue the threads"},
+    "--shared-store": {"action": "store_true", "help": "with --graph, pass over threads of graphs with other names"},
     "--host": {"default": "127.0.0.1", "help": "any but loopback needs a token"},
     "--port": {"type": _port, "default": 0, "help": "by default a free one"},
     "--seconds": {"type": _duration, "help": "stop after this long"},

@@ -75,7 +75,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)
     if isinstance(value, Mapping):
-        return {key if isinstance(key, str) else repr(key): plain(each) for key, each in value.items()}
+        return _plain_mapping(value)
     if isinstance(value, msgspec.Struct):
         return plain(msgspec.structs.asdict(value))
     if isinstance(value, set | frozenset):
@@ -83,3 +83,14 @@ def plain(value: Any) -> Any:
     if isinstance(value, Sequence) and not isinstance(value, bytes | bytearray | range):
         return [plain(each) for each in value]
     return value.isoformat() if isinstance(value, date | time) else str(value)
+
+
+def _plain_mapping(mapping: Mapping[Any, Any]) -> dict[str, Any]:
+    """JSON's keys are text, so one whose text is taken, as 1 is by "1", is marked with its type."""
+    entries: dict[str, Any] = {}
+    for key, value in mapping.items():
+        name = key if isinstance(key, str) else repr(key)
+        while not isinstance(key, str) and (name in mapping or name in entries):
+            name += f" ({type(key).__name__})"
+        entries[name] = plain(value)
+    return entries

@@ -11,8 +11,8 @@ from typing import Any
 
 from actorgraph.cli.demo import Traffic, support_desk
 from actorgraph.cli.live import TOKEN_VARIABLE
+from actorgraph.cli.loading import open_store
 from actorgraph.cli.report import Report
-from actorgraph.store.lmdb import LmdbSaver
 
 
 def dashboard(arguments: Namespace) -> None:
@@ -20,7 +20,7 @@ def dashboard(arguments: Namespace) -> None:
 
     with (
         _until_stopped() as stopped,
-        LmdbSaver(arguments.store, readonly=True) as saver,
+        open_store(arguments.store) as saver,
         serve_store(saver, **_options(arguments)) as server,
     ):
         _announce(server, arguments)

@@ -3,12 +3,13 @@
 from argparse import Namespace
 from collections import deque
 from collections.abc import Iterator
+from typing import Any
 
 from actorgraph.actors.checkpoint import CheckpointActor, checkpoint_actor
 from actorgraph.api.insight.wording import count
 from actorgraph.api.recovery import ThreadProblem
 from actorgraph.cli.browsing import no_thread
-from actorgraph.cli.loading import load_graph
+from actorgraph.cli.loading import load_graph, open_store
 from actorgraph.cli.report import Exit, Failure, Report
 from actorgraph.errors import ActorGraphError, CorruptStoreError
 from actorgraph.graph.policies import RetentionPolicy
@@ -22,23 +23,34 @@ _NO_THREAD = ""
 
 def check(arguments: Namespace) -> Report:
     graph = load_graph(arguments.graph) if arguments.graph else None
+    threads, problems = _inspect(arguments.store)
+    if graph and not problems:
+        with open_store(arguments.store) as saver:
+            problems = graph.with_config(checkpointer=saver).check_threads(every_graph=not arguments.shared_store)
+    return _findings({"threads": threads}, problems, f"Checked {count(threads, 'thread')}")
+
+
+def _inspect(path: str) -> tuple[int, list[ThreadProblem]]:
+    """How many threads a store has, and its damage."""
     problems: list[ThreadProblem] = []
     threads = 0
     try:
-        with LmdbSaver(arguments.store, readonly=True) as saver:
+        with open_store(path) as saver:
             saver.check()
             reader = StoreReader(saver, lenient=True)
             for key, entry in reader.entries(HEADS, b"i"):
                 threads += 1
                 problems += _damage(reader, key, entry)
-            if graph and not problems:
-                problems += graph.with_config(checkpointer=saver).check_threads()
     except CorruptStoreError as error:
         problems.append(ThreadProblem(_NO_THREAD, str(error)))
+    return threads, problems
+
+
+def _findings(data: dict[str, Any], problems: list[ThreadProblem], done: str) -> Report:
     found = [{"thread_id": thread_id or None, "reason": reason} for thread_id, reason in problems]
     lines = [f"{f'Thread {name!r}' if name else 'The store'}: {' '.join(reason.split())}" for name, reason in problems]
-    lines.append(f"Checked {count(threads, 'thread')}: {count(len(problems), 'problem')}.")
-    return Report({"threads": threads, "problems": found}, lines, Exit.TROUBLE if problems else Exit.OK)
+    lines.append(f"{done}: {count(len(problems), 'problem')}.")
+    return Report(data | {"problems": found}, lines, Exit.TROUBLE if problems else Exit.OK)
 
 
 def _damage(reader: StoreReader, key: bytes, entry: bytes) -> Iterator[ThreadProblem]:
@@ -62,7 +74,7 @@ def prune(arguments: Namespace) -> Report:
         raise Failure(Exit.USAGE, "prune needs to know what to keep.\nGive --keep-last, --max-age or both.")
     policy, dry = RetentionPolicy(arguments.keep_last, arguments.max_age), arguments.dry_run
     # Opened read-only first, since opening a mistyped path for writing would make a store there.
-    with LmdbSaver(arguments.store, readonly=True), LmdbSaver(arguments.store, readonly=dry) as saver:
+    with open_store(arguments.store), LmdbSaver(arguments.store, readonly=dry) as saver:
         store = checkpoint_actor(saver)
         if arguments.thread is not None and store.reader.head(Address(arguments.thread))[0] is None:
             raise no_thread(store.reader, arguments.thread)
@@ -101,10 +113,11 @@ def _cut(store: CheckpointActor, address: Address, policy: RetentionPolicy, *, c
 
 
 def backup(arguments: Namespace) -> Report:
-    with LmdbSaver(arguments.store, readonly=True) as saver:
+    with open_store(arguments.store) as saver:
         saver.backup(arguments.destination)
-    with LmdbSaver(arguments.destination, readonly=True) as copy:
-        copy.check()
-        threads, size = sum(1 for _ in StoreReader(copy).heads()), copy.size()
-    line = f"Copied {count(threads, 'thread')} ({count(size, 'byte')}) to {copy.path}."
-    return Report({"path": str(copy.path), "threads": threads, "bytes": size}, [line])
+    # A damaged copy is kept: its other threads may be all that is left.
+    threads, problems = _inspect(arguments.destination)
+    with open_store(arguments.destination) as copy:
+        path, size = str(copy.path), copy.size()
+    done = f"Copied {count(threads, 'thread')} ({count(size, 'byte')}) to {path}, and checked the copy"
+    return _findings({"path": path, "threads": threads, "bytes": size}, problems, done)

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
@@ -28,7 +28,8 @@ class Order(msgspec.Struct, forbid_unknown_fields=True):
     run: str | None = None
     thread: str | None = None
     question: str | None = None
-    checkpoint: int | None = None
+    checkpoint: int | Annotated[str, msgspec.Meta(pattern=r"^[0-9]{1,20}$")] | None = None
+    """Its number, or its id."""
     value: Any = msgspec.UNSET
 
     def needs(self, name: str) -> Any:
@@ -86,7 +87,7 @@ class Controls:
         head = self._paused_head(thread)
         if order.action == "continue":
             answer = None
-            is_current = not head.questions and head.seq == order.needs("checkpoint")
+            is_current = not head.questions and head.seq == int(order.needs("checkpoint"))
         else:
             answer = Command[Any](resume={order.needs("question"): order.needs("value")})
             is_current = order.question in head.questions

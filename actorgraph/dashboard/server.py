@@ -1,5 +1,6 @@
 """Carries a site over HTTP, on daemon threads of its own."""
 
+import errno
 import socket
 import threading
 from contextlib import suppress
@@ -10,6 +11,7 @@ from urllib.parse import quote
 
 from actorgraph.dashboard.exchange import MAX_BODY, Request, Response, too_large
 from actorgraph.dashboard.site import Site
+from actorgraph.errors import GraphConfigError
 
 MAX_CONNECTIONS = 64
 _WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -74,13 +76,25 @@ class _Listener(ThreadingTCPServer):
         """Only a connection can fail here, since the site never raises, and a reader that left is no news."""
 
 
+def _bind(host: str, port: int) -> _Listener:
+    if isinstance(port, bool) or not (isinstance(port, int) and 0 <= port < 65_536):
+        raise GraphConfigError(f"port={port!r} is not an int from 0 to 65535.\nPass one, such as 8400; 0 takes any.")
+    try:
+        return _Listener(host, port)
+    except OSError as error:
+        is_busy = error.errno == errno.EADDRINUSE
+        remedy = "Stop what holds it, or give another port; 0 takes a free one" if is_busy else "Check host and port"
+        message = f"the dashboard cannot listen on port {port} of {host}: {error.strerror}.\n{remedy}."
+        raise type(error)(error.errno, message) from None
+
+
 class Server:
     """A dashboard that is being served. It never keeps the interpreter open."""
 
     def __init__(self, site: Site, host: str, port: int) -> None:
         try:
             site.access.check_binding(host)
-            self._listener = _Listener(host, port)
+            self._listener = _bind(host, port)
         except BaseException:
             site.source.close()
             raise

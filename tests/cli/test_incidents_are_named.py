@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 
 import pytest
 
@@ -93,7 +94,7 @@ def test_a_restart_loop():
     assert "in a restart loop, with more than 2 crashes in 60 s (RuntimeError: bad driver)" in node["why"]
 
 
-def test_a_failing_store():
+def test_a_failing_store(monkeypatch):
     saver = FaultySaver(InMemorySaver())
     graph = single(idle, saver=saver)
     with saver.fail_commits(OSError("no space left"), times=None):
@@ -104,7 +105,13 @@ def test_a_failing_store():
     assert code == 1
     assert "The store is failing: its last commit failed (OSError: no space left)" in out
     graph.invoke({}, thread("t"))
-    assert ask(graph, "status").code == 0
+    code, out, _ = ask(graph, "status")
+    assert code == 1 and "degraded" in out and "The store is unsteady" in out and "no space left" in out
+    now = time.time
+    monkeypatch.setattr(time, "time", lambda: now() + 61)
+    answer = ask(graph, "status", "--json")
+    assert (answer.code, answer.json["store"]["last_error"]) == (0, "OSError: no space left")
+    assert 0 < answer.json["store"]["last_error_at"] <= now()
 
 
 def test_a_thread_whose_node_is_missing():
@@ -119,6 +126,8 @@ def test_exit_codes_of_live_commands(monkeypatch):
     monkeypatch.delenv("ACTORGRAPH_TOKEN", raising=False)
     with actorgraph.serve(single(idle), token="sesame") as server:
         assert command("status", server.url).code == 3
+        assert "needs its token" in command("status", server.url).err
+        assert "refused the token from --token" in command("status", server.url, "--token", "wrong").err
         assert "ACTORGRAPH_TOKEN" in command("status", server.url, "--token", "wrong", "--json").json["error"]
         assert command("status", server.url, "--token", "sesame").code == command("status", server.link).code == 0
         monkeypatch.setenv("ACTORGRAPH_TOKEN", "sesame")

@@ -57,6 +57,16 @@ def test_a_repeated_click_passes_only_its_own_gate(chain, served):
     assert graph.get_state(THREAD).next == ("b",)
 
 
+def test_a_gate_is_passed_by_its_checkpoint_id(chain, served):
+    graph = chain({"a": lambda state: None}, InMemorySaver())
+    client = served(graph, **CONTROLS)
+    graph.invoke({}, THREAD, interrupt_before=["a"])
+    checkpoint = graph.get_state(THREAD).config["configurable"]["checkpoint_id"]
+    assert client.control(action="continue", thread="42", checkpoint="latest").status == 400
+    assert client.control(action="continue", thread="42", checkpoint=checkpoint).status == 200
+    client.until("why?thread=42", lambda seen: seen["kind"] == "done")
+
+
 def test_a_thread_is_not_resumed_without_its_context(chain, served):
     graph = chain({"pay": lambda state, runtime: {"ok": interrupt("Pay?"), "by": runtime.context}}, InMemorySaver())
     graph.invoke({}, THREAD, context="ann")

@@ -1,5 +1,6 @@
 """A graph's health at one moment, as plain data."""
 
+import time
 from typing import Literal
 
 from msgspec import Struct
@@ -19,7 +20,10 @@ from actorgraph.graph.parts import Node
 MAX_RUNS = 100
 _LISTED_RUNS = 20
 _SLOW_COMMIT = 5.0
+_UNSTEADY_SECONDS = 60.0
 _UNUSED = NodeTally()
+
+StoreStatus = Literal["ok", "slow", "unsteady", "failing"]
 
 
 class NodeHealth(Struct, kw_only=True):
@@ -58,11 +62,13 @@ class RunHealth(Struct):
 
 class StoreHealth(Struct, kw_only=True):
     kind: str
-    status: Literal["ok", "slow", "failing"]
+    status: StoreStatus
     why: str | None
     commits: int
     failures: int
     last_error: str | None
+    last_error_at: float | None = None
+    """Of a failed commit, in seconds since the epoch."""
     bytes: int | None
     threads: dict[str, int]
     """By status."""
@@ -157,14 +163,19 @@ def _store(store: CheckpointActor, graph: str, slow_after: float) -> StoreHealth
     if not trouble and (stall := stalled_for(store)) is not None and stall >= slow_after:
         trouble = f"a read has taken {span(stall)} so far"
     error = store.last_error or census.error
-    status: Literal["ok", "slow", "failing"] = "ok" if not trouble else "failing" if error else "slow"
+    status: StoreStatus = "ok" if not trouble else "failing" if error else "slow"
+    failure, failed_at = store.last_failure or (None, None)
+    # On a nearly full disk, small commits succeed between the large ones that fail.
+    if not trouble and failed_at and (ago := time.time() - failed_at) < _UNSTEADY_SECONDS:
+        status, trouble = "unsteady", f"a commit failed {span(ago)} ago ({cause(failure)}), though the last succeeded"
     return StoreHealth(
         kind=type(store.saver).__name__,
         status=status,
         why=f"The store is {status}: {trouble}." if trouble else None,
         commits=sum(store.commit_seconds.counts),
         failures=store.failures,
-        last_error=error,
+        last_error=error or failure,
+        last_error_at=None if census.error and not store.last_error else failed_at,
         bytes=census.size,
         threads=census.statuses(graph),
         open_interrupts=census.open_interrupts(graph),
