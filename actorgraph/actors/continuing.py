@@ -40,6 +40,11 @@ def continue_thread(run: "Supervisor", journal: Journal, found: Found) -> Sequen
         if orders.writes or orders.goto:
             return begin_with_orders(run, orders)
         raise EmptyInputError(f"thread {request.thread_id!r} is empty, so it cannot be continued.\nPass an input.")
+    if not run.parent_task and _is_blank(request.input):
+        raise ResumeError(
+            "the Command is empty: resume=None means that there is no answer.\n"
+            "To answer None, pass Command(resume={id: None}). To continue with no answer, pass None as the input."
+        )
     changed = _give_answers(request.answers, found, restored) if request.answers else []
     if run.parent_task and found.reopened:
         # The enclosing graphs still know the question by the id that it had before this one was updated.
@@ -63,6 +68,10 @@ def continue_thread(run: "Supervisor", journal: Journal, found: Found) -> Sequen
     _mark_running(run, journal, {index: restored.memories[index] for index in changed})
     first = run.frame.next[0] if run.frame.next else None
     return (Done(START, Result((first.arg,))),) if type(first) is Send and first.node == START else ()
+
+
+def _is_blank(given: Any) -> bool:
+    return type(given) is Command and given.resume is None and given.update is None and not given.goto
 
 
 def _mark_running(run: "Supervisor", journal: Journal, changed: dict[int, Memory]) -> None:

@@ -239,15 +239,21 @@ class Journal:
 
     def secure(self, task: Task | None = None) -> None:
         """Block until the open step, with `task`'s memory, is on disk, whatever the durability."""
-        done: Future[BaseException | None] = Future()
+        done: Future[None] = Future()
+
+        def reply(_: int, error: BaseException | None) -> None:
+            # Noted on the store's thread, in order: the batches behind a failed one are refused as stale.
+            self.error = self.error or error
+            done.set_result(None)
+
         with self._lock:
             if task and not (task.is_open and self._run.status == "running"):
                 return  # The step is over, and its number may now be another's.
             if task:
                 self.remember(task.index, task.remembered())
-            is_sent = self._send(True, lambda _, error: done.set_result(error))
-        if is_sent and (error := done.result()):
-            self.error = self.error or error
+            is_sent = self._send(True, reply)
+        if is_sent:
+            done.result()
         if self.error:
             raise self.error
 

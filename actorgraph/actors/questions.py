@@ -10,6 +10,12 @@ from actorgraph.store.reading import StoreReader
 from actorgraph.store.records import Address, Checkpoint, Head, task_id
 
 _is_question_id = re.compile("[0-9a-f]{32}").fullmatch
+_REMEDIES = {
+    "empty": "Check the thread id, or start the thread with an input.",
+    "done": "To start a new turn, pass an input.",
+    "failed": "To try again with the answers that it has, pass None as the input. "
+    "If an answer was wrong, fork_from(config) runs the step afresh, and it asks again.",
+}
 
 
 class Reopened(NamedTuple):
@@ -23,10 +29,8 @@ def bind_answers(resume: Any, address: Address, reader: StoreReader) -> dict[str
     questions = head and (head.questions or list(reopened_questions(reader, address, head)))
     if not questions:
         state = "empty" if head is None else "at a gate" if head.status == "paused" else head.status
-        raise ResumeError(
-            f"thread {address.thread_id!r} has no open question: it is {state}.\n"
-            "To continue it, pass None as the input."
-        )
+        remedy = _REMEDIES.get(state, "To continue it, pass None as the input.")
+        raise ResumeError(f"thread {address.thread_id!r} has no open question: it is {state}.\n{remedy}")
     by_id = isinstance(resume, dict) and any(isinstance(key, str) and _is_question_id(key) for key in resume)
     if not by_id and len(questions) == 1:
         return {questions[0]: copy(resume)}

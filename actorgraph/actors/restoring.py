@@ -1,6 +1,7 @@
 """Fits a stored checkpoint to today's code: migrations, then the frame and what its tasks remember."""
 
-from collections.abc import Callable, Collection, Container
+from collections.abc import Callable, Collection, Container, Mapping
+from dataclasses import replace as changed
 from functools import partial
 from typing import Any
 
@@ -17,7 +18,7 @@ from actorgraph.state.channels import Values
 from actorgraph.state.copies import copy
 from actorgraph.state.schema import Schema
 from actorgraph.store.reading import Position, StoreReader
-from actorgraph.store.records import AMENDMENT, Address
+from actorgraph.store.records import AMENDMENT, Address, checkpoint_id
 from actorgraph.store.tasks import Memory
 
 
@@ -88,10 +89,16 @@ def restore(reader: StoreReader, address: Address, position: Position, schema: S
     memories, next = reader.memories(address, position), reader.next_of(position)
     stored = Restored(position, position.values, next, (*record.held,), (*record.ran,), arrivals, memories)
     migrations = _migrations_from(position.notes.get("version", 1), options, address.thread_id)
-    restored = _fitted(stored, migrations, schema, ())
+    if migrations and record.source == "input" and record.step < 0:
+        migrations = renames_only(migrations)  # Before its first input, a thread has no state to convert.
+    restored = _fitted(address, stored, migrations, schema, ())
     if any(each.state for each in migrations.values()):
-        restored.refit = partial(_fitted, stored, migrations, schema)
+        restored.refit = partial(_fitted, address, stored, migrations, schema)
     return restored
+
+
+def renames_only(migrations: Mapping[int, Migration]) -> dict[int, Migration]:
+    return {version: changed(each, state=None) for version, each in migrations.items()}
 
 
 def _migrations_from(stored: int, options: Options, thread_id: str) -> dict[int, Migration]:
@@ -109,11 +116,17 @@ def _migrations_from(stored: int, options: Options, thread_id: str) -> dict[int,
     return {version: options.migrations[version] for version in range(stored, options.version)}
 
 
-def _fitted(restored: Restored, migrations: dict[int, Migration], schema: Schema, kept: Container[int]) -> Restored:
+def _fitted(
+    address: Address, restored: Restored, migrations: dict[int, Migration], schema: Schema, kept: Container[int]
+) -> Restored:
     if migrations:
         restored = replace(restored, memories={index: replace(each) for index, each in restored.memories.items()})
     for version, migration in migrations.items():
         _migrate(restored, migration, version, schema, kept)
+        if migration.state:
+            where = f"checkpoint {checkpoint_id(restored.position.record.seq)} of thread {address.thread_id!r}"
+            what = f"the migration from version {version}, on {where},"
+            restored.values = _converted(migration.state, restored.values, what)
     if schema.is_strict and not restored.values.keys() <= schema.channels.keys():
         restored.orphans = {key: value for key, value in restored.values.items() if not schema.knows(key)}
         restored.values = {key: value for key, value in restored.values.items() if schema.knows(key)}
@@ -127,7 +140,7 @@ def _migrate(restored: Restored, migration: Migration, version: int, schema: Sch
     def target(each: Target) -> Target:
         if isinstance(each, str):
             return node(each)
-        return Send(node(each.node), keys(each.arg) if each.node == START else each.arg)
+        return Send(node(each.node), keys(each.arg) if isinstance(each.arg, dict) else each.arg)
 
     def keys(values: Values) -> Values:
         return {migration.rename_keys.get(key, key): value for key, value in values.items()}
@@ -141,7 +154,7 @@ def _migrate(restored: Restored, migration: Migration, version: int, schema: Sch
                     values = schema.reduce(values, [(START, update)], restored.step, expire=False)
                 writes = ()
             memory.result = replace(result, writes=writes, goto=tuple(map(target, result.goto)))
-    restored.values = _converted(migration.state, values, version) if migration.state else values
+    restored.values = values
     restored.next = tuple(map(target, restored.next))
     restored.held, restored.ran = tuple(map(node, restored.held)), tuple(map(node, restored.ran))
     restored.arrivals = {
@@ -150,11 +163,17 @@ def _migrate(restored: Restored, migration: Migration, version: int, schema: Sch
     }
 
 
-def _converted(convert: Any, values: Values, version: int) -> Values:
+def _converted(convert: Any, values: Values, what: str) -> Values:
+    """What `convert` returns, over the keys that it has not deleted from its argument."""
+    given = copy(values)
     try:
-        converted = convert(copy(values))
+        converted = convert(given)
     except Exception as error:
-        raise IncompatibleThreadError(f"the migration from version {version} raised {error!r}.") from error
+        raise IncompatibleThreadError(
+            f"{what} raised {error!r}.\nMend it. An early checkpoint may lack keys that later nodes write."
+        ) from error
     if not isinstance(converted, dict):
-        raise IncompatibleThreadError(f"the migration from version {version} must return the state as a dict.")
-    return copy(converted)  # type: ignore[no-any-return]
+        raise IncompatibleThreadError(
+            f"{what} returned {type(converted).__name__}.\nReturn a dict of the keys to change."
+        )
+    return copy({**given, **converted})  # type: ignore[no-any-return]

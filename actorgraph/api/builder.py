@@ -7,7 +7,7 @@ from actorgraph.actors.guardian import Guardian
 from actorgraph.actors.request import Options
 from actorgraph.api.base import State
 from actorgraph.api.compiled import CompiledGraph
-from actorgraph.api.options import BuildOptions, checked_options, unknown_gates
+from actorgraph.api.options import BuildOptions, checked_options, migration_faults, unknown_gates
 from actorgraph.graph import definitions
 from actorgraph.graph.blueprint import Blueprint
 from actorgraph.graph.topology import Topology
@@ -52,8 +52,9 @@ class StateGraph(Blueprint, Generic[State]):
         blueprint = Blueprint().include(self)
         blueprint.rules = {}
         topology = Topology(blueprint, schema)
-        gates = unknown_gates(topology, chosen.interrupt_before, chosen.interrupt_after)
-        validate(topology, allow_cycles=chosen.allow_cycles, allow_unreachable=chosen.allow_unreachable, also=gates)
+        faults = [*unknown_gates(topology, chosen.interrupt_before, chosen.interrupt_after)]
+        faults += migration_faults(topology, chosen)
+        validate(topology, allow_cycles=chosen.allow_cycles, allow_unreachable=chosen.allow_unreachable, also=faults)
         guardian = Guardian(name or self.name or "graph", topology)
         if clock:
             guardian.setting.use(clock)

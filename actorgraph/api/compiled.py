@@ -8,7 +8,7 @@ from actorgraph.api.configs import Config
 from actorgraph.api.editing import Editing
 from actorgraph.api.observing import Observing
 from actorgraph.api.operating import Operating
-from actorgraph.api.options import checked_options, unknown_gates
+from actorgraph.api.options import checked_options, migration_faults, unknown_gates
 from actorgraph.errors import GraphConfigError
 
 _CONFIG_KEYS: tuple[str, ...] = ("configurable", "metadata", "tags", "run_name")
@@ -23,7 +23,10 @@ class CompiledGraph(Observing[State], Editing[State], Operating[State]):
         merged = configs.merged(configs.merged(self.config, config), defaults)
         merged = {key: value for key, value in merged.items() if key not in options}
         changed = self._with(**checked_options(options))
-        if faults := list(unknown_gates(self.topology, changed.interrupt_before, changed.interrupt_after)):
+        faults = list(unknown_gates(self.topology, changed.interrupt_before, changed.interrupt_after))
+        if options.keys() & {"version", "migrations"}:
+            faults += migration_faults(self.topology, changed)
+        if faults:
             raise GraphConfigError(*faults)
         return type(self)(self.guardian, changed, merged, self.context_schema)
 

@@ -73,6 +73,33 @@ def unknown_gates(topology: Topology, *groups: Iterable[str]) -> Iterator[str]:
             yield f"a gate names {name!r}, which is no node. {nearest(name, topology.nodes)}"
 
 
+def migration_faults(topology: Topology, options: Options) -> Iterator[str]:
+    """Migrations that would never run, or that would rename something to a name that nothing reads."""
+    for version in options.migrations:
+        if type(version) is not int or not 1 <= version < options.version:
+            yield (
+                f"migrations[{version!r}] would never run, since version={options.version}. "
+                "migrations[n] takes version n to n + 1, from 1 on: raise version=, or renumber it."
+            )
+    steps = [(n, options.migrations[n]) for n in sorted(n for n in options.migrations if type(n) is int)]
+    schema = topology.schema
+    for version, name in _final_names([(n, each.rename_keys) for n, each in steps]):
+        if not schema.knows(name):
+            hint = nearest(name, schema.channels)
+            yield f"migrations[{version}] renames a key to {name!r}, which the state lacks. {hint}"
+    for version, name in _final_names([(n, each.rename_nodes) for n, each in steps]):
+        if name not in topology.nodes:
+            yield f"migrations[{version}] renames a node to {name!r}, which is no node. {nearest(name, topology.nodes)}"
+
+
+def _final_names(steps: Sequence[tuple[int, Mapping[str, str]]]) -> Iterator[tuple[int, str]]:
+    """The new names that no later step renames again, each with its version."""
+    for at, (version, renames) in enumerate(steps):
+        for name in renames.values():
+            if not any(name in later for _, later in steps[at + 1 :]):
+                yield version, name
+
+
 def checked_options(given: Mapping[str, Any]) -> dict[str, Any]:
     """Compile options in the form that `Options` holds."""
     refuse_unknown(given, Options.__struct_fields__, "compile()")

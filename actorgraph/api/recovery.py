@@ -2,10 +2,12 @@
 
 import asyncio
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
+from weakref import WeakValueDictionary
 
+from actorgraph.actors.guardian import Guardian
 from actorgraph.actors.planning import stored_plan
-from actorgraph.actors.request import Request
+from actorgraph.actors.request import Options, Request
 from actorgraph.actors.restoring import restore
 from actorgraph.actors.workers import free_depth, kept_loop, off_loop
 from actorgraph.api import configs
@@ -14,7 +16,7 @@ from actorgraph.api.base import GraphBase, State
 from actorgraph.api.configs import Config
 from actorgraph.api.history import History
 from actorgraph.api.snapshots import Viewer
-from actorgraph.errors import ActorGraphError
+from actorgraph.errors import ActorGraphError, GraphConfigError
 from actorgraph.graph.topology import Topology
 from actorgraph.logs import log
 from actorgraph.store.reading import ThreadInfo, info_of, thread_id_of
@@ -35,9 +37,22 @@ class Recovery(list[Run]):
     skipped: list[ThreadProblem]
 
 
+_keepers: WeakValueDictionary[int, GraphBase[Any]] = WeakValueDictionary()
+"""The graphs of this process that have a store."""
+
+
 class Recovering(History[State]):
+    def __init__(self, guardian: Guardian, options: Options, config: Config, context_schema: Any) -> None:
+        super().__init__(guardian, options, config, context_schema)
+        if self.checkpoints:
+            _keepers[id(self)] = self
+
     def list_threads(self, status: Status | None = None) -> Iterator[ThreadInfo]:
         """Every thread in the store, or those with one status, in no set order."""
+        if status not in (None, *get_args(Status)):
+            raise GraphConfigError(
+                f"{status!r} is no thread status.\nUse one of {', '.join(map(repr, get_args(Status)))}."
+            )
         heads = self._checkpoints("list_threads").reader.heads()
         return (info_of(head) for head in heads if status in (None, head.status))
 
@@ -46,19 +61,31 @@ class Recovering(History[State]):
         self._checkpoints("delete_thread").delete(Address(configs.thread_name(thread_id)))
         self.guardian.plans.pop(f"{thread_id}|", None)
 
-    def check_threads(self) -> list[ThreadProblem]:
-        """This graph's stored threads that this code could not continue. Changes nothing. Blocks."""
+    def check_threads(self, *, every_graph: bool = False) -> list[ThreadProblem]:
+        """The stored threads that this code could not continue. Changes nothing. Blocks.
+
+        It checks those last run under this graph's name or, with `every_graph`, all in the store.
+        """
         problems = []
-        for head in self._own_heads():
+        for head in self._checkpoints("check_threads").reader.heads():
+            if not every_graph and self._name_on(head) != self.name:
+                continue
             try:
                 self._check(self, Address(thread_id_of(head)))
             except ActorGraphError as error:
                 problems.append(ThreadProblem(thread_id_of(head), str(error)))
         return problems
 
-    def _own_heads(self) -> Iterator[Head]:
-        heads = self._checkpoints("recover or check_threads").reader.heads()
-        return (head for head in heads if head.given is None or head.given.graph == self.name)
+    def _name_on(self, head: Head) -> str:
+        return head.given.graph if head.given else self.name
+
+    def _unfinished(self) -> list[str]:
+        """The ids of the running threads, but for those that another open graph of this process looks after."""
+        store = self._checkpoints("recover")
+        graphs = (graph for each in _keepers.valuerefs() if (graph := each()) and not graph.guardian.is_closed)
+        others = {each.name for each in graphs if each._checkpoints("").owners is store.owners} - {self.name}
+        running = (head for head in store.reader.heads() if head.status == "running")
+        return [thread_id_of(head) for head in running if self._name_on(head) not in others]
 
     def _check(self, graph: GraphBase[Any], address: Address) -> None:
         reader, topology = self._checkpoints("").reader, graph.topology
@@ -110,7 +137,8 @@ class Recovering(History[State]):
 
     def _claim_unfinished(self, *suppliers: Any) -> tuple[list[Request], list[ThreadProblem]]:
         store, requests, skipped = self._checkpoints("recover"), [], []
-        for thread_id in [thread_id_of(head) for head in self._own_heads() if head.status == "running"]:
+        store.pass_fences()  # A run whose write failed gives its thread up only after it has raised.
+        for thread_id in self._unfinished():
             address = Address(thread_id)
             if (claim := store.owners.take_if_free(address)) is None:
                 continue  # It has a live owner.
@@ -130,6 +158,11 @@ class Recovering(History[State]):
 
     def _recovery_request(self, head: Head, config_for: Any, context_for: Any, planner: Any) -> Request:
         thread_id, given = thread_id_of(head), head.given
+        if (name := self._name_on(head)) != self.name:
+            raise ActorGraphError(
+                f"the thread was run by a graph named {name!r}, and this one is {self.name!r}.\n"
+                "Recover it with that graph or, after a rename, continue it with invoke(None, config)."
+            )
         if head.recoveries >= MAX_RECOVERIES:
             raise ActorGraphError(
                 f"the process died {head.recoveries} times while recovering this step, so the thread is set aside.\n"

@@ -3,11 +3,14 @@
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from actorgraph.actors.request import Options
-from actorgraph.actors.restoring import Restored, restore
+from actorgraph.actors.restoring import Restored, renames_only, restore
 from actorgraph.api.base import GraphBase
 from actorgraph.commands import START, Interrupt, Send
 from actorgraph.engine.barrier import name_of_target
+from actorgraph.errors import IncompatibleThreadError
 from actorgraph.state.copies import copy
 from actorgraph.state.results import Result
 from actorgraph.state.schema import Schema
@@ -81,8 +84,7 @@ class Viewer:
         self, position: Position, *, is_live: bool = False, subgraphs: bool = False, open_ids: list[str] | None = None
     ) -> StateSnapshot:
         address, record = self._address, position.record
-        options = self._graph.options if self._graph else Options(version=position.notes.get("version", 1))
-        restored = restore(self.reader, address, position, self._schema, options)
+        restored, remarks = self._restore(position, is_live)
         if is_live:
             restored.keep(restored.memories.keys())
             restored.amend(self._schema)
@@ -99,12 +101,23 @@ class Viewer:
             self._schema.export(values, everything=True, lazily=not is_live),
             tuple(task.name for task in unfinished or tasks.values()),
             checkpoint_config(address, record.seq, record.parents),
-            metadata_of(position),
+            metadata_of(position) | remarks,
             datetime.fromtimestamp(record.created, UTC).isoformat(),
             checkpoint_config(address, record.parent, record.parents) if record.parent else None,
             tuple(tasks.values()),
             tuple(each for each in interrupts if open_ids is None or each.id in open_ids),
         )
+
+    def _restore(self, position: Position, is_live: bool) -> tuple[Restored, dict[str, str]]:
+        """The past stays readable: where a migration's function fails on it, it is shown unconverted, and says so."""
+        options = self._graph.options if self._graph else Options(version=position.notes.get("version", 1))
+        try:
+            return restore(self.reader, self._address, position, self._schema, options), {}
+        except IncompatibleThreadError as error:
+            if is_live:
+                raise
+            options = replace(options, migrations=renames_only(options.migrations))
+            return restore(self.reader, self._address, position, self._schema, options), {"migration_error": str(error)}
 
     def _graph_order(self, restored: Restored) -> list[int]:
         """The indexes of the next tasks: `Send`s as they were made, then nodes as they were added."""

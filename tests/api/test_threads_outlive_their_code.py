@@ -5,8 +5,21 @@ from typing import Annotated, TypedDict
 import pytest
 from pydantic import BaseModel
 
-from actorgraph import Batch, Command, IncompatibleThreadError, InMemorySaver, Migration, RetentionPolicy, interrupt
-from tests.api.threads import T, asks, before, chain, checksummed, entries, says, side_by_side, thread
+from actorgraph import (
+    START,
+    Batch,
+    Command,
+    GraphConfigError,
+    IncompatibleThreadError,
+    InMemorySaver,
+    Migration,
+    RetentionPolicy,
+    Send,
+    StateGraph,
+    StoreError,
+    interrupt,
+)
+from tests.api.threads import Log, T, asks, before, chain, checksummed, entries, says, side_by_side, thread
 
 
 @pytest.fixture
@@ -128,3 +141,92 @@ def test_a_class_that_is_gone_is_named_with_its_key():
     [problem] = chain(saver, a=says("a")).check_threads()
     assert "'note'" in problem.reason
     assert "Removed" in problem.reason
+
+
+def migrated(saver, *migrations, schema=Log):
+    options = {"version": len(migrations) + 1, "migrations": dict(enumerate(migrations, 1))}
+    return chain(saver, schema, options, draft=says("draft"), review=asks("ok?"))
+
+
+def test_a_migration_keeps_the_keys_that_it_leaves_out(saver):
+    graph = migrated(saver, lambda values: {"note": int(values["note"])})
+    assert graph.invoke(Command(resume="yes"), T) == {"log": ["draft", "yes"], "note": 5}
+
+
+def test_a_migration_erases_the_keys_that_it_pops(saver):
+    graph = migrated(saver, lambda values: {"log": [values.pop("note")]})
+    assert graph.invoke(Command(resume="yes"), T) == {"log": ["5", "yes"]}
+
+
+@pytest.mark.parametrize(
+    ("version", "migrations", "fault"),
+    [
+        (2, {1: Migration(rename_keys={"old": "lgo"})}, "'lgo', which the state lacks"),
+        (2, {1: Migration(rename_nodes={"old": "reveiw"})}, "'reveiw', which is no node"),
+        (3, {1: Migration(rename_keys={"b": "log"}), 2: Migration(rename_keys={"a": "b"})}, "'b', which"),
+        (2, {2: Migration()}, "never run"),
+        (1, {1: Migration()}, "never run"),
+        (2, {"1": Migration()}, "never run"),
+    ],
+)
+def test_a_migration_that_cannot_work_is_refused(version, migrations, fault):
+    options = {"version": version, "migrations": migrations}
+    with pytest.raises(GraphConfigError, match=fault):
+        chain(options=options, review=says("a"))
+    with pytest.raises(GraphConfigError, match=fault):
+        chain(review=says("a")).with_config(**options)
+
+
+def test_a_rename_may_be_renamed_again(saver):
+    there = Migration(rename_keys={"log": "a"}, rename_nodes={"review": "b"})
+    back = Migration(rename_keys={"a": "log"}, rename_nodes={"b": "review"})
+    assert migrated(saver, there, back).invoke(Command(resume="yes"), T)["log"] == ["draft", "yes"]
+
+
+def test_history_stays_readable_where_a_migration_lacks_its_keys(saver):
+    graph = migrated(saver, lambda values: {"note": values["note"] + values["log"][0]})
+    steps = graph.time_travel("t").steps()
+    assert [each.values.get("note") for each in steps] == [None, "5", "5draft"]
+    assert ["migration_error" in each.metadata for each in graph.get_state_history(T)] == [False, True, False]
+    checkpoint = steps[1].config["configurable"]["checkpoint_id"]
+    with pytest.raises(IncompatibleThreadError, match=f"checkpoint {checkpoint} of thread 't'"):
+        graph.invoke(None, steps[1].config)
+
+
+def test_a_waiting_send_has_its_keys_renamed():
+    def fan_out(schema, key, saver, **options):
+        builder = StateGraph(schema).add_node("w", lambda state: {key: [interrupt("ok?"), *state[key]]})
+        return builder.add_conditional_edges(START, lambda state: [Send("w", state)]).compile(saver, **options)
+
+    saver = InMemorySaver()
+    fan_out(Log, "log", saver).invoke({"log": ["in"]}, T)
+    graph = fan_out(Renamed, "lines", saver, version=2, migrations={1: Migration(rename_keys={"log": "lines"})})
+    assert graph.invoke(Command(resume="yes"), T) == {"lines": ["in", "yes", "in"]}
+
+
+def test_threads_of_another_name_are_checked_on_request(saver):
+    graph = chain(saver, options={"name": "renamed"}, approve=asks("ok?"))
+    assert graph.check_threads() == []
+    assert [each.thread_id for each in graph.check_threads(every_graph=True)] == ["t"]
+
+
+def test_recover_names_the_threads_that_no_open_graph_looks_after():
+    class Dies(InMemorySaver):
+        is_dead = False
+
+        def commit(self, batches):
+            if self.is_dead:
+                raise OSError("gone")
+            return super().commit(batches)
+
+    saver = Dies()
+    old = chain(saver, options={"name": "old"}, a=lambda state: setattr(saver, "is_dead", True))
+    with pytest.raises(StoreError):
+        old.invoke({}, T)
+    saver.is_dead = False
+    new = chain(saver, options={"name": "new"}, a=says("a"))
+    assert new.recover().skipped == []
+    old.close()
+    recovery = new.recover()
+    assert (recovery, [(name, "'old'" in reason) for name, reason in recovery.skipped]) == ([], [("t", True)])
+    assert new.invoke(None, T) == {"log": ["a"]}

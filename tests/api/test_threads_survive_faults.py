@@ -2,13 +2,15 @@ import itertools
 import random
 import subprocess
 import sys
+import threading
+import time
 
 import pytest
 from msgspec import msgpack
 
 from actorgraph import ActorGraphError, Batch, Command, CorruptStoreError, InMemorySaver, StoreError
 from benchmarks import kills
-from tests.api.threads import T, asks, chain, checksummed, entries, says, side_by_side
+from tests.api.threads import WAIT, T, asks, chain, checksummed, entries, says, side_by_side
 
 
 def test_a_killed_run_ends_as_an_undisturbed_one():
@@ -49,6 +51,33 @@ def test_a_failure_of_any_one_write_is_reported_and_loses_nothing(durability, ke
         if saver.left > 0:
             break
     assert nth > 3
+
+
+def test_a_failed_write_is_not_blamed_on_the_refusal_of_the_next():
+    is_armed, is_writing = threading.Event(), threading.Event()
+
+    class FailsWithOneBehind(InMemorySaver):
+        def commit(self, batches):
+            if not is_armed.is_set() or is_writing.is_set():
+                return super().commit(batches)
+            is_writing.set()
+            deadline = time.monotonic() + WAIT
+            while not graph.checkpoints.letters and time.monotonic() < deadline:
+                time.sleep(0.001)
+            raise OSError("no space left on device")
+
+    def pays(state, runtime):
+        runtime.once("pay", is_armed.set)
+
+    def finishes(state):
+        assert is_writing.wait(WAIT)
+
+    for _ in range(10):
+        is_armed.clear()
+        is_writing.clear()
+        graph = side_by_side(FailsWithOneBehind(), a=pays, b=finishes)
+        with pytest.raises(StoreError, match="no space"):
+            graph.invoke({}, T)
 
 
 def paused_graph(saver):
