@@ -96,6 +96,25 @@ class CheckpointActor(ThreadDrained):
         """`reply` gets None once the batch is durable, or else an error, on this actor's thread."""
         self.tell(self._gather, (batch, reply))
 
+    def commit_here(self, batch: Batch, reply: Reply) -> None:
+        """`commit`, on this thread if the actor is idle, which saves two thread switches. May block."""
+        try:
+            self.tell_here(self._gather, (batch, reply))
+        except BaseException:
+            self.tell(self._gather_unless_stored, (batch, reply))
+            raise
+
+    def interrupted(self) -> None:
+        self._waiting, self.committing_since = [], None
+
+    def _gather_unless_stored(self, request: tuple[Batch, Reply]) -> None:
+        """A Ctrl-C left it unknown whether a batch was committed. Its last entry, a new head, tells."""
+        batch, reply = request
+        key, head = batch.puts[-1]
+        if any(each is batch for each, _ in self._waiting):
+            return
+        self._gather((Batch(), reply) if self._saver.get([key]) == [head] else request)
+
     def commit_now(self, batch: Batch) -> None:
         """Blocks."""
         done: Future[BaseException | None] = Future()

@@ -191,22 +191,32 @@ class Journal:
             self._commit(with_head=False)
 
     def _commit(self, *, with_head: bool) -> None:
+        run = self._run
+        # A run that must stay able to stop, or that shares its thread, does not lend it to the store.
+        may_block = not (run.is_async or self.lag or run.parent_task or run.request.deadline or run.error)
         with self._lock:
-            if self._send(with_head, self._reply):
+            if with_head and may_block and self.store.is_local:
+                if batch := self._sealed(with_head):
+                    self.in_flight += 1
+                    self.store.commit_here(batch, partial(self._reply, self.line.head.seq))
+            elif self._send(with_head, self._reply):
                 self.in_flight += 1
 
     def _send(self, with_head: bool, reply: Callable[[int, BaseException | None], object]) -> bool:
         """Hand all that has gathered to the store. If that fails, the run hears of it when it next waits."""
+        if batch := self._sealed(with_head):
+            # Should a Ctrl-C lose a new head here, the guard of the next batch refuses that one too.
+            self.store.commit(batch, partial(reply, self.line.head.seq))
+        return batch is not None
+
+    def _sealed(self, with_head: bool) -> Batch | None:
         try:
-            if not self.error:
-                batch = self._take(with_head)
-                self.store.commit(batch, partial(reply, self.line.head.seq))
-                return True
+            return None if self.error else self._take(with_head)
         except BaseException as error:
             self.error = self.error or error  # A later head could name records that were never sent.
             if not isinstance(error, Exception):
                 raise
-        return False
+        return None
 
     def _take(self, with_head: bool) -> Batch:
         if self._is_deferred:

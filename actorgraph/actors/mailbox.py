@@ -6,7 +6,7 @@ A letter is a handler with its argument. Kinds of actor differ only in who drain
 import threading
 import uuid
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
@@ -140,12 +140,35 @@ class ThreadDrained(Actor):
 
     def __init__(self) -> None:
         self.letters = deque()
-        self._turn = threading.Lock()
+        self._turn: dict[None, object] = {}
         self._is_scheduled = False
 
     def tell(self, handler: Callable[[_T], object], message: _T) -> None:
         self.letters.append((handler, message))
-        if not (self._is_scheduled or self._turn.locked()):
+        self._schedule()
+
+    def tell_here(self, handler: Callable[[_T], object], message: _T) -> None:
+        """`tell`, for a sender that would only wait: if the actor is idle, its turn is taken on this thread.
+
+        Only the sender's own letter is handled, so a Ctrl-C here can hurt nobody else's.
+        """
+        letter, turn = (handler, message), self._turn
+        try:
+            if self.letters or turn.setdefault(None, letter) is not letter:
+                self.letters.append(letter)
+            else:
+                self._take_turn([letter], Exception)
+                turn.clear()
+            self._schedule()
+        except BaseException:
+            if turn.get(None) is letter:
+                self.interrupted()
+                turn.clear()
+            self._schedule()
+            raise
+
+    def _schedule(self) -> None:
+        if self.letters and not (self._is_scheduled or self._turn):
             try:
                 self._is_scheduled = True
                 pool.submit(self._drain)
@@ -154,18 +177,24 @@ class ThreadDrained(Actor):
                 raise
 
     def _drain(self) -> None:
-        self._is_scheduled = False
-        while self.letters and self._turn.acquire(blocking=False):
+        self._is_scheduled, token = False, object()
+        while self.letters and self._turn.setdefault(None, token) is token:
             try:
-                for _ in range(len(self.letters)):
-                    handler, message = self.letters.popleft()
-                    handler(message)
-                self.drained()
-            except BaseException as error:
-                log("error", "actor restarted", actor=type(self).__name__, exc_info=error)
-                self.restart(error)
+                self._take_turn((self.letters.popleft() for _ in range(len(self.letters))), BaseException)
             finally:
-                self._turn.release()
+                self._turn.clear()
+
+    def _take_turn(self, letters: Iterable[Letter], fault: type[BaseException]) -> None:
+        try:
+            for handler, message in letters:
+                handler(message)
+            self.drained()
+        except fault as error:
+            log("error", "actor restarted", actor=type(self).__name__, exc_info=error)
+            self.restart(error)
+
+    def interrupted(self) -> None:
+        """Forget the letter of a `tell_here` that a Ctrl-C cut short."""
 
     def drained(self) -> None:
         """Runs after each round of letters."""
