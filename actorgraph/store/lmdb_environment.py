@@ -31,6 +31,7 @@ _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 FAILURES = (DamageError, lmdb.Error, OSError)
 
 T = TypeVar("T")
+_STAMP_NS = 20_000_000
 
 
 class Environment:
@@ -42,6 +43,7 @@ class Environment:
         self._handle: lmdb.Environment | None = None
         self._map_size = FIRST_MAP_SIZE
         self._commits = 0
+        self._folder_stamp: tuple[int, int] | None = None
         self._closed = self._checked = self._unregistered = False
         self._damage: str | None = None
         self._calls: set[object] = set()
@@ -236,12 +238,21 @@ class Environment:
             raise DamageError(self._damage)
         # LMDB never shrinks its file, and reading a page that was cut off raises SIGBUS.
         known_size = self._file_size
-        data = os.fstat(self._data)
-        if data.st_size < known_size:
+        size = os.lseek(self._data, 0, os.SEEK_END)
+        if size < known_size:
             raise DamageError("its data file was cut short while it was open")
-        if not data.st_nlink:
-            raise self._removed()
-        self._file_size = data.st_size
+        self._file_size = size
+        # After a stat of the file, Linux stamps its next write finely, which makes that commit a fifth slower.
+        # So it is asked only once its folder has changed, as deleting or replacing it would make that do.
+        try:
+            folder = os.stat(self.folder)
+        except FileNotFoundError:
+            raise self._removed() from None
+        if (stamp := (folder.st_ino, folder.st_ctime_ns)) != self._folder_stamp:
+            if not os.fstat(self._data).st_nlink:
+                raise self._removed()
+            is_settled = time.time_ns() - folder.st_ctime_ns > _STAMP_NS  # A change right now could go unstamped.
+            self._folder_stamp = stamp if is_settled else None
 
     def _has_lock_file(self) -> bool:
         return (self.folder / files.LOCK).exists()
