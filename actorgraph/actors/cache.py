@@ -8,11 +8,14 @@ from math import inf
 from typing import Any
 
 from actorgraph.actors.attempt import Task
+from actorgraph.actors.runtime import CALLER
 from actorgraph.errors import SerializationError
 from actorgraph.graph.policies import require
 from actorgraph.state.results import NOTHING, Result
 from actorgraph.state.shapes import shape_of
 from actorgraph.store.codec import encode
+
+_PLACES = ("thread_id", "checkpoint_id", "checkpoint_ns", "checkpoint_map", CALLER)
 
 
 class InMemoryCache:
@@ -60,6 +63,11 @@ def cache_key(task: Task) -> Hashable:
         seen = task.frame.values
         if takes := task.node.input_schema:
             seen = {key: seen[key] for key in shape_of(takes).hints if key in seen}
+    if not key_func and not {"config", "runtime"}.isdisjoint(task.node.call.wants):
+        # It can see who is asking, so one user's result must not be another's.
+        request = task.run.request
+        given = request.config.get("configurable", {})
+        seen = (seen, request.context, {name: given[name] for name in given if name not in _PLACES})
     try:
         data = encode(seen)
     except SerializationError as error:

@@ -5,6 +5,7 @@ from actorgraph.actors.bodies import handler_of
 from actorgraph.actors.cache import cache_key, cache_of
 from actorgraph.actors.node import NodeActor
 from actorgraph.actors.run import RunActor
+from actorgraph.actors.runtime import answers_for
 from actorgraph.actors.tallies import NodeTally, describe
 from actorgraph.commands import GraphInterrupt
 from actorgraph.engine.admission import CircuitMoved, Retry
@@ -143,7 +144,8 @@ class StepRunner(RunActor):
         error = task.error
         if error is None and task.handling:
             task.result.follow_edges = False
-        elif error is None and task.cache_key not in (None, NOTHING):
+        elif error is None and task.cache_key not in (None, NOTHING) and not answers_for(task):
+            # A result that rests on a person's answer is that thread's alone.
             cache_of(task).put(task.cache_key, task.result, self.now(), task.node.policy.cache_policy.ttl)
         if self.journal is None or isinstance(error, RunCancelledError):
             return
