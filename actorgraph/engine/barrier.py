@@ -70,10 +70,9 @@ def name_of_target(target: Target) -> str:
 
 def merge(schema: Schema, frame: Frame, done: Sequence[Finished]) -> Values:
     """The values after the step."""
-    if len(done) == 1 and len(writes := done[0].result.writes) == 1 and not schema.ephemeral:
-        if schema.all_plain(writes[0]):
-            return frame.values | writes[0]
-        return schema.reduce(frame.values, ((done[0].name, writes[0]),), frame.step + 1)
+    writes = done[0].result.writes if len(done) == 1 else ()
+    if len(writes) == 1 and schema.all_plain(writes[0]) and not schema.ephemeral:
+        return frame.values | writes[0]
     updates = [(task.name, update) for task in done for update in task.result.writes]
     return schema.reduce(frame.values, updates, frame.step + 1)
 

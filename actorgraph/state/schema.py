@@ -141,9 +141,6 @@ class Schema:
         if expire and self.ephemeral:
             for key in self.ephemeral:
                 values.pop(key, None)
-        if len(updates) == 1 and self.all_plain(updates[0][1]):
-            values.update(updates[0][1])
-            return values
         by_key: dict[str, list[Any]] = {}
         for _, update in updates:
             for key, written in update.items():
