@@ -150,7 +150,8 @@ class RunActor(Actor):
 
     def _has_inline_letter(self) -> bool:
         """An inline attempt holds a slot of its node, so it must not wait for the reader."""
-        return self.may_inline and any(task.is_inline and task.is_open for task in self.tasks)
+        # Only a lone task runs inline, so a wide step is not searched once for each chunk.
+        return self.pending == 1 and any(task.is_inline and task.is_open for task in self.tasks)
 
     @property
     def has_chunks(self) -> bool:
