@@ -96,7 +96,6 @@ class Attempt(Struct, eq=False):
     verdict: Any = None
     """What the node's policies make of `error`. They are user code, so they are asked on the worker."""
     suspended: "Suspended | None" = None
-    is_abandoned: bool = False
     known_extras: Extras | None = None
 
     @property

@@ -14,8 +14,9 @@ from actorgraph.graph.policies import require
 from actorgraph.state.results import NOTHING, Result
 from actorgraph.state.shapes import shape_of
 from actorgraph.store.codec import encode
+from actorgraph.store.records import CONFIG_IDS
 
-_PLACES = ("thread_id", "checkpoint_id", "checkpoint_ns", "checkpoint_map", CALLER)
+_PLACES = (*CONFIG_IDS, CALLER)
 
 
 class InMemoryCache:

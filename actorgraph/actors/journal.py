@@ -17,7 +17,7 @@ from actorgraph.state.channels import Values
 from actorgraph.store.checkpointer import Batch
 from actorgraph.store.line import Line
 from actorgraph.store.reading import Position
-from actorgraph.store.records import Address, Checkpoint, Given, Status, digest
+from actorgraph.store.records import CONFIG_IDS, Address, Checkpoint, Given, Status, digest
 from actorgraph.store.tasks import Memory, pack_memory
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ class Journal:
     def attach(self, line: Line) -> None:
         self.line, self._stored_up_to = line, line.head.seq
         request, run = self._run.request, self._run
-        names = [name for name in request.config.get("configurable", ()) if name not in _IDS]
+        names = [name for name in request.config.get("configurable", ()) if name not in CONFIG_IDS]
         if not request.revision and not self.address.ns:
             has_context, has_planner = request.context is not None, request.planner is not None
             gates = list(request.interrupt_before), list(request.interrupt_after)
@@ -299,6 +299,3 @@ class Journal:
             self.store.tips.keep(self.address.head, line.entry, line.tip)
         if self.claim:
             self.store.owners.tell(self.store.owners.release, self.claim)
-
-
-_IDS = ("thread_id", "checkpoint_id", "checkpoint_ns", "checkpoint_map")

@@ -103,8 +103,7 @@ class BarrierKeeper(StepRunner):
         if self._planning:
             self._planning.commit()
         if journal := self.journal:
-            stops = self.is_gated or request.revision or (request.one_step and self.steps)
-            status: Status = "done" if not frame.next else "paused" if stops else "running"
+            status: Status = "done" if not frame.next else "paused" if self._is_to_stop() else "running"
             journal.note(written=self.written, handed_up=[asdict(each) for each in self.handed_up] or None)
             journal.record(frame, done, "update" if request.revision else "loop", status)
             self.tasks = []
@@ -152,9 +151,13 @@ class BarrierKeeper(StepRunner):
         written = self.written or {}
         self.written = written | {key: written.get(key, []) + writes for key, writes in added.items()}
 
+    def _is_to_stop(self) -> bool:
+        """Whether the call ends at this barrier, even with tasks left."""
+        return bool(self.is_gated or self.request.revision or (self.request.one_step and self.steps))
+
     def _stops_before_step(self) -> Generator[Any, Any, bool]:
         """Wait for whatever must come first. Returns whether the run stops here."""
-        if self.is_gated or self.request.revision or (self.request.one_step and self.steps):
+        if self._is_to_stop():
             return True
         if self.is_draining:
             raise self.closed_error()

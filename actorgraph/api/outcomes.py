@@ -61,8 +61,7 @@ def pass_up(run: Supervisor) -> None:
 
 
 def state_of(run: Supervisor) -> Any:
-    if run.parent_task:
-        pass_up(run)
+    pass_up(run)
     state = run.topology.schema.export(run.values)
     if run.interrupts:
         return {**(state if isinstance(state, dict) else {}), INTERRUPT: copy(list(run.interrupts))}

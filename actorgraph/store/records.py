@@ -206,6 +206,10 @@ def checkpoint_id(seq: int) -> str:
     return f"{seq:012d}"
 
 
+CONFIG_IDS = ("thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map")
+"""The `configurable` keys that say where a run is, as opposed to the caller's own values."""
+
+
 def checkpoint_config(address: Address, seq: int, parents: dict[str, int]) -> dict[str, Any]:
     """The config that names a checkpoint."""
     names: dict[str, Any] = {"thread_id": address.thread_id, "checkpoint_ns": address.ns}

@@ -25,6 +25,7 @@ from actorgraph import (
     reducers,
 )
 from tests.api.threads import WAIT, Log, T, abc, asks, chain, entries, says, stored_bytes, thread
+from tests.async_saver import AsyncSaver
 
 
 def test_values_come_back_with_their_types():
@@ -113,22 +114,6 @@ def test_exit_durability_writes_once():
     graph = loop(Watched(), says("a"), 20)
     assert graph.invoke({}, T, durability="exit") == graph.get_state(T).values
     assert (graph.checkpointer.commits, len(list(graph.get_state_history(T)))) == (1, 1)
-
-
-class AsyncSaver:
-    def __init__(self):
-        self.inner = InMemorySaver()
-
-    async def get(self, keys):
-        await asyncio.sleep(0)
-        return self.inner.get(keys)
-
-    async def scan(self, start, stop, limit):
-        return self.inner.scan(start, stop, limit)
-
-    async def commit(self, batches):
-        await asyncio.sleep(0)
-        return self.inner.commit(batches)
 
 
 def test_an_async_saver_serves_both_forms():

@@ -8,21 +8,7 @@ from actorgraph.store.checkpointer import SharedCheckpointer
 from actorgraph.store.lmdb import LmdbSaver
 from actorgraph.store.memory import InMemorySaver
 from actorgraph.testing.conformance import check_checkpointer
-
-
-class AsyncSaver:
-    def __init__(self):
-        self.inner = InMemorySaver()
-
-    async def get(self, keys):
-        await asyncio.sleep(0)
-        return self.inner.get(keys)
-
-    async def scan(self, start, stop, limit):
-        return self.inner.scan(start, stop, limit)
-
-    async def commit(self, batches):
-        return self.inner.commit(batches)
+from tests.async_saver import AsyncSaver
 
 
 def test_the_memory_saver_conforms():
