@@ -55,7 +55,7 @@ class Environment:
         self._probing = Lock()
         self._in_use_mark: int | None = None
         self._data = os.open(folder / files.DATA, os.O_RDONLY)
-        self._file_size = 0
+        self._file_size = self._size_with_room = 0
 
     def run(self, action: Callable[..., T], *args: Any) -> T:
         """Call `action(handle, *args)`, again from the start if the map turns out to be too small."""
@@ -87,7 +87,16 @@ class Environment:
             self._commits += 1
             if self._commits % _COMMITS_PER_READER_CHECK == 0:
                 self.run(lmdb.Environment.reader_check)  # A dead reader would stop pages being reused.
-            return self.run(action, *args)
+            result = self.run(action, *args)
+            if self._file_size != self._size_with_room:
+                self._size_with_room = self._file_size
+                with suppress(StoreError):  # The write is made. The next call will meet the fault.
+                    self.run(self._make_room)
+            return result
+
+    def _make_room(self, handle: lmdb.Environment) -> None:
+        if self._file_size <= (handle.info()["last_pgno"] + 1) * handle.stat()["psize"]:
+            files.reserve_pages(self.folder, self._file_size)
 
     def check(self) -> None:
         with self._long_call:

@@ -16,6 +16,7 @@ FORMAT_VERSION = 1
 DATA, LOCK, FORMAT, OWNERS, CLOSED = "data.mdb", "lock.mdb", "format", "owners", "closed"
 MAX_READERS = 2046
 _LOCK_SIZE = 64 * (MAX_READERS + 2)
+_RESERVE_UNIT = 32 << 10
 _FORMAT_TEXT = b"actorgraph store, format %d\n" % FORMAT_VERSION
 # The format file has this name until a new store is whole, so a folder that holds it never held data.
 _UNFINISHED = "format.new"
@@ -104,6 +105,13 @@ def reserve_lock_file(folder: Path) -> None:
     if size < _LOCK_SIZE:
         with _opened(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND) as fd:
             _write_all(fd, bytes(_LOCK_SIZE - size))
+
+
+def reserve_pages(folder: Path, size: int) -> None:
+    """Add up to an eighth in zeros, since a commit that must make the file longer takes half as long again."""
+    # Appending can overwrite nothing, whoever else commits. If it fails, so will the commit that needs the room.
+    with suppress(OSError), _opened(folder / DATA, os.O_WRONLY | os.O_APPEND) as fd:
+        os.write(fd, bytes(min(size // 8 // _RESERVE_UNIT, 8) * _RESERVE_UNIT))
 
 
 def write_copy(folder: Path, copy_data: Callable[[int], None]) -> None:

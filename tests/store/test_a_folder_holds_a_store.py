@@ -141,3 +141,15 @@ def test_a_large_store_is_checked_only_if_it_was_not_closed_as_it_is(tmp_path, m
     os.utime(tmp_path / "data.mdb", (0, 0))
     LmdbSaver(tmp_path).close()
     assert len(checks) == 1
+
+
+def test_most_commits_find_room_in_the_file_and_reopening_adds_none(tmp_path):
+    sizes = []
+    for opening in range(8):
+        with LmdbSaver(tmp_path) as saver:
+            for key in range(50):
+                saver.commit([Batch(puts=[(b"%d/%d" % (opening, key), b"v" * 4000)])])
+                sizes.append((tmp_path / "data.mdb").stat().st_size)
+            used = saver.size()
+    assert len(set(sizes[200:])) < 20
+    assert sizes[-1] < used * 1.2

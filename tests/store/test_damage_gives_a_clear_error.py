@@ -21,7 +21,7 @@ def store(tmp_path):
 @pytest.mark.parametrize("readonly", [False, True])
 def test_a_file_that_was_cut_short(store, kept, readonly):
     data = store / "data.mdb"
-    size = kept % data.stat().st_size
+    size = kept % len(data.read_bytes().rstrip(b"\0"))
     os.truncate(data, size)
     with pytest.raises(CorruptStoreError, match=r"cut short.*\n.*backup"):
         LmdbSaver(store, readonly=readonly)
