@@ -61,7 +61,7 @@ class Task(Ticket, eq=False):
     def input(self) -> Any:
         """A private copy of what the node is called with."""
         if self.arg is NOTHING:
-            return self.run.topology.schema.reader(self.node.input_schema)(self.frame.view)
+            return self.run.topology.schema.reader(self.node.input_schema)(self.frame.view, self.run.layouts)
         return lend(self.arg)
 
 
@@ -184,7 +184,7 @@ class Attempt(Struct, eq=False):
                 watcher.attempt_started(task, self)
         if task.arg is not NOTHING:
             return lend(task.arg)
-        self.handed = run.topology.schema.reader(task.node.input_schema)(task.frame.view)
+        self.handed = run.topology.schema.reader(task.node.input_schema)(task.frame.view, run.layouts)
         return self.handed
 
     def _read(self, task: Task, returned: Any) -> None:

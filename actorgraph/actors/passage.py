@@ -50,13 +50,13 @@ class BarrierKeeper(StepRunner):
             return self._pass_with_care(done)
         ran_on, frame = self.topology, self.frame
         topology = self.topology = self.guardian.topology
-        return route(topology, ran_on, frame, done, merge(topology.schema, frame, done), self)
+        return route(topology, ran_on, frame, done, merge(topology.schema, frame, done, self.layouts), self)
 
     def _pass_with_care(self, done: Sequence[Finished]) -> Generator[Any, Any, Frame]:
         ran_on, before, planning, self.waits_for = self.topology, self.frame, self._planning, "router"
         try:
             topology = planning.topology() if planning else self.guardian.topology
-            values = merge(topology.schema, before, done)
+            values = merge(topology.schema, before, done, self.layouts)
             if self.sent:
                 values = self._apply_sent(values)
             if planning and self.request.planner:

@@ -114,7 +114,7 @@ class Planning:
         if not (tasks := (yield from self._take())):
             return
         schema, planner = self.topology().schema, run.request.planner
-        arguments = (copy(tasks), schema.reader()(schema.view(values)))[: 1 if _takes_one(planner) else 2]
+        arguments = (copy(tasks), schema.reader()(schema.view(values), None))[: 1 if _takes_one(planner) else 2]
 
         def call() -> Any:
             return run.context.copy().run(planner, *arguments)

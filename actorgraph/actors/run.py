@@ -25,6 +25,7 @@ from actorgraph.errors import GraphClosedError, RunCancelledError
 from actorgraph.events import Event
 from actorgraph.graph.topology import Topology
 from actorgraph.state.channels import Values
+from actorgraph.state.layouts import Layouts
 from actorgraph.state.results import Result
 from actorgraph.store.records import Status, namespace_part, task_id
 from actorgraph.store.tasks import Memory
@@ -50,6 +51,7 @@ class RunActor(Actor):
     """Each attempt runs in a copy of it."""
     now: Callable[[], float]
     store: Any
+    layouts: Layouts
 
     status: Status = "running"
     error: BaseException | None = None

@@ -32,6 +32,7 @@ from actorgraph.errors import (
 )
 from actorgraph.events import End, Error, Interrupted
 from actorgraph.logs import log, uses_structlog
+from actorgraph.state.layouts import Layouts
 from actorgraph.store.records import Address
 
 _BREATH_SECONDS = 0.005
@@ -45,8 +46,8 @@ class Supervisor(BarrierKeeper):
     __slots__ = ()
 
     def __init__(self, guardian: Guardian, options: Options, request: Request, outlet: Outlet | None = None) -> None:
-        now = guardian.setting.now
-        super().__init__(guardian, options, request, guardian.topology, deque(), copy_context(), now, options.store)
+        topology, now, store = guardian.topology, guardian.setting.now, options.store
+        super().__init__(guardian, options, request, topology, deque(), copy_context(), now, store, Layouts())
         self.owner = id(self)
         if outlet:
             outlet.wake, self.is_reader, self.may_inline = self.rouse, True, not outlet.is_live

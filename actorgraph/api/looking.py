@@ -70,7 +70,7 @@ class Looking(GraphBase[State]):
                 if router := branch.router:
                     outside = {"config": {"configurable": {}, **self.config}, "store": self.store}
                     extras = {extra: outside.get(extra) for extra in router.wants}
-                    answer = router.fn(topology.schema.reader(router.takes)(view), **extras)
+                    answer = router.fn(topology.schema.reader(router.takes)(view, None), **extras)
                     answer = wait_on(kept_loop(free_depth(0)), answer) if isawaitable(answer) else answer
                     chosen = resolve(topology, name, answer, branch.paths)
                     is_whole = len(chosen) == (len(answer) if isinstance(answer, list | tuple) else 1)

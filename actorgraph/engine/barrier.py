@@ -17,6 +17,7 @@ from actorgraph.graph.parts import Branch
 from actorgraph.graph.topology import Exits, Topology
 from actorgraph.state.channels import Values
 from actorgraph.state.copies import copy
+from actorgraph.state.layouts import Layouts
 from actorgraph.state.results import Result
 from actorgraph.state.schema import Schema
 
@@ -62,19 +63,20 @@ class Routing(Protocol):
 
     routed: Callable[[str, list[Target]], None] | None
     """Told of each conditional choice."""
+    layouts: Layouts
 
 
 def name_of_target(target: Target) -> str:
     return target if isinstance(target, str) else target.node
 
 
-def merge(schema: Schema, frame: Frame, done: Sequence[Finished]) -> Values:
+def merge(schema: Schema, frame: Frame, done: Sequence[Finished], layouts: Layouts | None = None) -> Values:
     """The values after the step."""
     writes = done[0].result.writes if len(done) == 1 else ()
     if len(writes) == 1 and schema.all_plain(writes[0]) and not schema.ephemeral:
         return frame.values | writes[0]
     updates = [(task.name, update) for task in done for update in task.result.writes]
-    return schema.reduce(frame.values, updates, frame.step + 1)
+    return schema.reduce(frame.values, updates, frame.step + 1, layouts)
 
 
 def route(
@@ -112,7 +114,7 @@ def route(
         for branch in exits.branches:
             if router := branch.router:
                 seen = view if len(done) == 1 else _own_view(schema, frame, task, done, view)
-                answer = routing.consult(task, router, schema.reader(router.takes)(seen))
+                answer = routing.consult(task, router, schema.reader(router.takes)(seen, routing.layouts))
                 if type(answer) is not str and isawaitable(answer):
                     answer = yield answer
             else:

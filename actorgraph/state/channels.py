@@ -16,6 +16,7 @@ from actorgraph.state.messages import add_messages, as_messages, merge_messages
 from actorgraph.state.reducers import Reducer
 
 Values = dict[str, Any]
+_only_lists = {list}.issuperset
 
 
 class Channel:
@@ -46,6 +47,10 @@ class Channel:
     def apply(self, values: Values, key: str, writes: list[Any]) -> None:
         """Set `values[key]`, leaving the object that it held unchanged."""
         values[key] = writes[-1]
+
+    def appends(self, writes: list[Any]) -> bool:
+        """Whether these writes surely only add to the end of a list."""
+        return False
 
 
 class LastValue(Channel):
@@ -102,6 +107,7 @@ class Reduced(Channel):
     def __init__(self, reducer: Reducer, empty: Callable[[], Any] | None = None) -> None:
         self.reducer, self.empty = reducer, empty
         self._is_pure = _is_pure(reducer)
+        self._adds = reducer in (operator.add, operator.concat, reducers.extend) or _is_addition(reducer)
 
     @property
     def name(self) -> str:
@@ -116,6 +122,9 @@ class Reduced(Channel):
             values[key] = self.fold(self.empty(), writes)
         else:
             values[key] = self.fold(writes[0], writes[1:])
+
+    def appends(self, writes: list[Any]) -> bool:
+        return self._adds and _only_lists(map(type, writes))
 
     def fold(self, value: Any, writes: list[Any]) -> Any:
         if not self._is_pure:
@@ -137,7 +146,7 @@ class Reduced(Channel):
     def _join(self, value: Any, writes: list[Any]) -> Any:
         """Many writes as one, where that is the same, since folding each would copy the value each time."""
         kinds = {type(value), *map(type, writes)}
-        if kinds == {list} and self.reducer in (operator.add, operator.concat, reducers.extend):
+        if kinds == {list} and self._adds:
             return [item for written in writes for item in written]
         if kinds == {dict} and self.reducer in (operator.or_, reducers.merge):
             return {key: item for written in writes for key, item in written.items()}
@@ -156,6 +165,9 @@ class Appended(Reduced):
 
     def prepare_input(self, written: Any) -> Any:
         return {_ITEMS: written} if type(written) is list else written
+
+    def appends(self, writes: list[Any]) -> bool:
+        return Overwrite not in map(type, writes)
 
     def fold(self, value: Any, writes: list[Any]) -> Any:
         items = list(value)
@@ -240,6 +252,11 @@ _PURE_OPERATIONS = (
     *("RESUME", "NOP", "LOAD_FAST", "LOAD_CONST", "LOAD_SMALL_INT", "STORE_FAST", "RETURN_", "POP_", "JUMP_"),
     *("BUILD_", "LIST_", "DICT_UPDATE", "BINARY_", "COMPARE_OP", "IS_OP", "TO_BOOL", "COPY", "UNARY_"),
 )
+
+
+def _is_addition(reducer: Reducer) -> bool:
+    """Whether a reducer is `operator.add`, spelled out."""
+    return type(reducer) is FunctionType and reducer.__code__.co_code == (lambda a, b: a + b).__code__.co_code
 
 
 def _is_pure(reducer: Reducer) -> bool:

@@ -9,23 +9,21 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable
 from functools import lru_cache
-from gc import get_referents
-from operator import is_
+from operator import attrgetter, is_
 from types import SimpleNamespace
 from typing import Any
 
 import msgspec
 
+from actorgraph.state.layouts import ATOMS, copy_column, layout_of
 from actorgraph.state.message import Message
 
 Memo = dict[int, Any]
 Copier = Callable[[Any, Memo], Any]
 
-ATOMS = frozenset({type(None), bool, int, float, str, bytes, complex})
-only_atoms = ATOMS.issuperset
-"""Whether every type in an iterable is that of an immutable scalar."""
-
-_only_dicts = frozenset({dict}).issuperset
+MANY = 8
+"""From this length on, a list is worth searching for a layout."""
+_model_parts = attrgetter("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
 _copiers: dict[type, Copier] = {}
 
 
@@ -34,46 +32,31 @@ def copy(value: Any, memo: Memo | None = None) -> Any:
     kind: Any = type(value)
     if kind in ATOMS:
         return value
-    if kind is dict:
-        for item in value.values():
-            if type(item) not in ATOMS:
-                break
-        else:
-            return value.copy()
-    elif kind is list and (flat := _copy_flat_list(value)) is not None:
-        return flat
-    if memo is None:
-        memo = {}
-    elif id(value) in memo:
+    if memo and id(value) in memo:
         return memo[id(value)]
-    return _copy_dict(value, memo) if kind is dict else _copier_for(kind)(value, memo)
+    if kind is dict:
+        entries = value.items()
+    elif kind is not list:
+        return _copier_for(kind)(value, {} if memo is None else memo)
+    elif len(value) >= MANY and (layout := layout_of(value)):
+        twin = copy_column(value, layout)
+        return twin if memo is None else memo.setdefault(id(value), twin)
+    else:
+        entries = enumerate(value)
+    twin = value.copy()
+    for key, item in entries:
+        if type(item) not in ATOMS:
+            if memo is None:
+                memo = {}
+            memo[id(value)] = twin
+            twin[key] = copy(item, memo)
+    return twin
 
 
 def copy_with(kind: type, copier: Copier) -> None:
     """Count `kind` as data, copied by `copier`."""
     _copiers[kind] = copier
     _copier_for.cache_clear()
-
-
-def _copy_flat_list(items: list[Any]) -> list[Any] | None:
-    """Copy scalars, or dicts of scalars, with no Python code run for each item."""
-    if not items:
-        return []
-    kind = type(items[0])
-    if kind in ATOMS:
-        return items.copy() if (kind is float and _is_vector(items)) or only_atoms(map(type, items)) else None
-    # get_referents lists the values of every dict in one call.
-    if kind is dict and _only_dicts(map(type, items)) and only_atoms(map(type, get_referents(*items))):
-        return list(map(dict.copy, items))
-    return None
-
-
-def _is_vector(items: list[Any]) -> bool:
-    """Adding numbers up is five times quicker than looking at each one's type, and no container adds up."""
-    try:
-        return type(sum(items)) is float
-    except Exception:
-        return False
 
 
 def _copy_entries(entries: dict[Any, Any], into: dict[Any, Any], memo: Memo) -> None:
@@ -85,7 +68,7 @@ def _copy_entries(entries: dict[Any, Any], into: dict[Any, Any], memo: Memo) -> 
 
 
 def _copy_dict(value: dict[Any, Any], memo: Memo) -> Any:
-    twin = memo[id(value)] = value.copy() if type(value) is dict else stdlib_copy.copy(value)
+    twin = memo[id(value)] = stdlib_copy.copy(value)
     _copy_entries(value, twin, memo)
     return twin
 
@@ -99,7 +82,7 @@ def _copy_message(value: Message, memo: Memo) -> Message:
 
 
 def _copy_sequence(value: list[Any] | deque[Any], memo: Memo) -> Any:
-    twin = memo[id(value)] = [] if type(value) is list else stdlib_copy.copy(value)
+    twin = memo[id(value)] = stdlib_copy.copy(value)
     twin.clear()
     twin.extend([copy(item, memo) for item in value])
     return twin
@@ -127,12 +110,11 @@ def _copy_object(value: Any, memo: Memo) -> Any:
 
 def _copy_model(value: Any, memo: Memo) -> Any:
     twin = memo[id(value)] = object.__new__(type(value))
-    fields = twin.__dict__
-    fields.update(value.__dict__)
-    _copy_entries(value.__dict__, fields, memo)
-    extra, private = value.__pydantic_extra__, value.__pydantic_private__
+    fields, fields_set, extra, private = _model_parts(value)
     assign = object.__setattr__
-    assign(twin, "__pydantic_fields_set__", value.__pydantic_fields_set__.copy())
+    assign(twin, "__dict__", own := fields.copy())
+    _copy_entries(fields, own, memo)
+    assign(twin, "__pydantic_fields_set__", fields_set.copy())
     assign(twin, "__pydantic_extra__", copy(extra, memo) if extra else None if extra is None else {})
     assign(twin, "__pydantic_private__", private if private is None else copy(private, memo))
     return twin

@@ -5,21 +5,27 @@ A lent container starts as pointers to held items, and swaps each for a copy bef
 
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from operator import index as as_index
 from typing import Any
 
-from actorgraph.state.copies import ATOMS, Memo, copy, copy_with
+from actorgraph.state.copies import MANY, Memo, copy, copy_with
+from actorgraph.state.layouts import ATOMS, Layouts, copy_column
 
 _LONG = 64
 """Containers up to this length are cheaper to copy at once."""
 _UNORDERED = (vars(object)["__lt__"], vars(dict)["__lt__"])
 
 
-def lend(value: Any) -> Any:
-    """A private copy of a held value."""
+def lend(value: Any, layouts: Layouts | None = None, key: Any = None) -> Any:
+    """A private copy of a held value. Where it is a key of the state, `layouts` is its run's."""
     kind = type(value)
-    if kind is list and len(value) > _LONG and not _may_be_heap(type(value[0])):
-        return LentList(value, len(value))
+    if kind is list and len(value) >= MANY:
+        if len(value) <= _LONG or _may_be_heap(type(value[0])):
+            return _copy_held(value, layouts, key)
+        items = LentList(value)
+        items.shared, items.copies, items.copy_shared = len(value), {}, partial(_copy_held, value, layouts, key)
+        return items
     if kind is dict:
         lent = lend_dict(value)
         if type(lent) is dict or len(value) > _LONG or _holds_long_list(value):
@@ -27,14 +33,19 @@ def lend(value: Any) -> Any:
     return copy(value)
 
 
-def lend_dict(held: dict[Any, Any]) -> dict[Any, Any]:
+def lend_dict(held: dict[Any, Any], layouts: Layouts | None = None) -> dict[Any, Any]:
     """A private copy of a held dict, made a key at a time."""
     for value in held.values():
         if type(value) not in ATOMS:
             lent = LentDict(held)
-            lent.held = held
+            lent.held, lent.layouts = held, layouts
             return lent
     return held.copy()
+
+
+def _copy_held(items: list[Any], layouts: Layouts | None, key: Any) -> list[Any]:
+    layout = None if layouts is None else layouts.of(key, items)
+    return copy_column(items, layout) if layout else copy(items)
 
 
 def _may_be_heap(kind: Any) -> bool:
@@ -57,13 +68,14 @@ def _after_copying_all(method: Callable[..., Any]) -> Any:
 class LentDict(dict[Any, Any]):
     """A dict whose values are still `held`'s until they are read."""
 
-    __slots__ = ("held",)
+    __slots__ = ("held", "layouts")
     held: dict[Any, Any]
+    layouts: Layouts | None
 
     def __getitem__(self, key: Any) -> Any:
         value = dict.__getitem__(self, key)
         if type(value) not in ATOMS and value is self.held.get(key):
-            value = self[key] = lend(value)
+            value = self[key] = lend(value, self.layouts, key)
         return value
 
     def __iter__(self) -> Iterator[Any]:
@@ -99,12 +111,10 @@ class LentList(list[Any]):
     `a + b` and `a.copy()` make a twin with the same `copies`, so that they share items as plain lists would.
     """
 
-    __slots__ = ("copies", "has_twin", "shared")
-
-    def __init__(self, items: Any = (), shared: int = 0) -> None:
-        list.__init__(self, items)
-        self.shared, self.has_twin = shared, False
-        self.copies: dict[int, Any] = {}
+    shared = 0
+    has_twin = False
+    copies: dict[int, Any]
+    copy_shared: Callable[[], list[Any]]
 
     def __getitem__(self, where: Any) -> Any:
         if self.shared:
@@ -127,13 +137,13 @@ class LentList(list[Any]):
 
     def copy_all(self) -> None:
         if self.shared:
-            items = copy(list.__getitem__(self, slice(self.shared)))
+            items = self.copy_shared()
             for position, item in self.copies.items():
                 items[position] = item
             if self.has_twin:
                 self.copies.update((at, item) for at, item in enumerate(items) if type(item) not in ATOMS)
             list.__setitem__(self, slice(self.shared), items)
-            self.shared, self.copies = 0, {}
+            vars(self).clear()
 
     def __reversed__(self) -> Iterator[Any]:
         return (self[position] for position in range(len(self) - 1, -1, -1) if position < len(self))
@@ -141,8 +151,9 @@ class LentList(list[Any]):
     def __add__(self, other: Any) -> Any:
         if not isinstance(other, list):
             return NotImplemented
-        joined = LentList(list.copy(self), self.shared)
+        joined = LentList(list.copy(self))
         if self.shared:
+            joined.shared, joined.copy_shared = self.shared, self.copy_shared
             joined.copies, joined.has_twin, self.has_twin = self.copies, True, True
         joined.extend(other)
         return joined
@@ -181,7 +192,7 @@ class LentList(list[Any]):
 def _take_back_list(lent: LentList, memo: Memo) -> list[Any]:
     """Items that were never read are shared with the held list, so only the runtime may keep the result."""
     items = memo[id(lent)] = list.copy(lent)
-    for position, item in lent.copies.items():
+    for position, item in lent.copies.items() if lent.shared else ():
         items[position] = copy(item, memo)
     added = memo[-id(lent)] = items[lent.shared :]  # The memo keeps it alive, so its id is not reused.
     items[lent.shared :] = copy(added, memo)

@@ -8,8 +8,9 @@ from msgspec import Struct
 
 from actorgraph.commands import START, Command, Overwrite, Send
 from actorgraph.errors import InvalidUpdateError, nearest
-from actorgraph.state.channels import Appended, Reduced, Values
-from actorgraph.state.copies import ATOMS, copy, fields_of, is_model, same
+from actorgraph.state.channels import Appended, Channel, Reduced, Values
+from actorgraph.state.copies import copy, fields_of, is_model, same
+from actorgraph.state.layouts import ATOMS
 from actorgraph.state.lending import LentDict, lend
 from actorgraph.state.schema import Schema
 from actorgraph.state.shapes import ROOT, has_fields, is_langgraphs, shape_of
@@ -128,7 +129,7 @@ class _Reading:
         """Updates that follow the one being read, where a change to a key takes several writes."""
 
     def result(self, returned: Any) -> Result:
-        if type(returned) not in (Command, Send) and not self._is_several(returned):
+        if type(returned) is dict or (type(returned) not in (Command, Send) and not self._is_several(returned)):
             return Result() if returned is None else Result((self.writes(returned), *self.further))
         result = Result()
         writes: list[Values] = []
@@ -173,6 +174,8 @@ class _Reading:
         if self.schema.is_root:
             entries: Any = [(ROOT, update)]
             is_state = is_state and type(update) not in ATOMS
+        elif type(update) is dict:
+            entries = update.items()
         elif (mapping := _as_mapping(update)) is None:
             raise InvalidUpdateError(
                 f"node {self.node!r} returned a {type(update).__name__}.\n"
@@ -184,16 +187,21 @@ class _Reading:
             entries = fields_of(update).items() if is_state and mapping is not update else mapping.items()
         writes = {}
         for key, value in entries:
-            if not self.schema.knows(key):
-                if is_state and not isinstance(update, Mapping) and _is_own_attribute(type(update), key):
-                    continue
-                hint = nearest(key, self.schema.channels)
-                raise InvalidUpdateError(f"{_subject(self.node)} {key!r}, which is no key of the state. {hint}")
-            owned = value if type(update) is LentDict and key != ROOT else copy(value)
-            written = self._write(key, owned, is_state or self._was_handed(key, value))
-            if written is not NOTHING:
-                writes[key] = written
+            if channel := self.schema.channels.get(key) or self._undeclared(key, update):
+                is_whole_value = is_state or (channel.reduces and self._was_handed(key, value))
+                owned = value if type(update) is LentDict and key != ROOT else copy(value)
+                if (written := self._write(key, channel, owned, is_whole_value)) is not NOTHING:
+                    writes[key] = written
         return writes
+
+    def _undeclared(self, key: str, update: Any) -> Channel | None:
+        """The channel of a key that the schema does not name; None if it is no write at all."""
+        if self.schema.knows(key):
+            return self.schema.channel(key)
+        if update is self.handed and not isinstance(update, Mapping) and _is_own_attribute(type(update), key):
+            return None
+        hint = nearest(key, self.schema.channels)
+        raise InvalidUpdateError(f"{_subject(self.node)} {key!r}, which is no key of the state. {hint}")
 
     def _refuse_foreign(self, value: Any) -> None:
         name = type(value).__name__
@@ -201,19 +209,15 @@ class _Reading:
             raise InvalidUpdateError(f"{_subject(self.node)} LangGraph's {name}. Import {name} from actorgraph.")
 
     def _was_handed(self, key: str, value: Any) -> bool:
-        """Whether `value` is the very list or dict that the node was handed for a reducer key."""
-        if not isinstance(value, list | dict) or not self.schema.channel(key).reduces:
-            return False
-        if isinstance(self.handed, dict):
-            return dict.get(self.handed, key) is value
-        return getattr(self.handed, key, None) is value
+        """Whether `value` is the very list or dict that the node was handed for `key`."""
+        own = dict.get(self.handed, key) if isinstance(self.handed, dict) else getattr(self.handed, key, None)
+        return own is value and isinstance(value, list | dict)
 
-    def _write(self, key: str, value: Any, is_whole_value: bool) -> Any:
-        channel = self.schema.channel(key)
+    def _write(self, key: str, channel: Channel, value: Any, is_whole_value: bool) -> Any:
         if type(value) is dict:
             if _OVERWRITE in value and len(value) == 1 and channel.reduces:
                 value = Overwrite(value[_OVERWRITE])
-        elif type(value) is not list:
+        elif type(value) is not list and type(value) not in ATOMS:
             self._refuse_foreign(value)
         if type(value) is Overwrite:
             prepared = channel.prepare(value.value)

@@ -1,6 +1,7 @@
 """A graph's state: every key with its channel, and what one step's writes make of the values."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -17,10 +18,11 @@ from actorgraph.state.channels import (
     Values,
 )
 from actorgraph.state.copies import copy, fields_of
+from actorgraph.state.layouts import Layouts
 from actorgraph.state.lending import lend, lend_dict, teach_yaml
 from actorgraph.state.shapes import ROOT, Shape, bare_type, checked_channel, shape_of
 
-Reader = Callable[[Values], Any]
+Reader = Callable[[Values, Layouts | None], Any]
 """Makes what a node or router is handed out of the state's view."""
 Writes = tuple[str, Values]
 """One update, with the name of the node that made it."""
@@ -126,7 +128,7 @@ class Schema:
             sees_all = len(shape.hints) == len(self.channels) if self.is_strict else shape is self.state
             return lend_dict if sees_all and not self._model else shape.build
         if shape is self._model:
-            return lambda view: _lend_model(shape, view)
+            return partial(_lend_model, shape)
         return shape.build
 
     def started(self, values: Values) -> Values:
@@ -135,16 +137,27 @@ class Schema:
             return values
         return {**{key: make() for key, make in self._empties.items()}, **values}
 
-    def reduce(self, values: Values, updates: Sequence[Writes], step: int, *, expire: bool = True) -> Values:
+    def reduce(
+        self,
+        before: Values,
+        updates: Sequence[Writes],
+        step: int,
+        layouts: Layouts | None = None,
+        *,
+        expire: bool = True,
+    ) -> Values:
         """The values after one step's updates, given in merge order."""
-        values = values.copy()
+        values = before.copy()
         if expire and self.ephemeral:
             for key in self.ephemeral:
                 values.pop(key, None)
         by_key: dict[str, list[Any]] = {}
         for _, update in updates:
             for key, written in update.items():
-                by_key.setdefault(key, []).append(written)
+                if key in by_key:
+                    by_key[key].append(written)
+                else:
+                    by_key[key] = [written]
         for key, writes in by_key.items():
             channel = self.channels.get(key, _LAST_VALUE)
             if channel.one_writer and len(writes) > 1:
@@ -156,6 +169,8 @@ class Schema:
                 who = ", ".join(writers[:5]) + (" and others" if writers[5:] else "")
                 error.add_note(f"While merging what {who} wrote to {key!r} in step {step}.")
                 raise
+            if layouts and key in layouts and channel.appends(writes):
+                layouts.follow(key, before.get(key), values[key])
         return values
 
     def view(self, values: Values) -> Values:
@@ -209,10 +224,10 @@ class Schema:
 _PRIVATE = "__pydantic_private__"
 
 
-def _lend_model(shape: Shape, view: Values) -> Any:
+def _lend_model(shape: Shape, view: Values, layouts: Layouts | None) -> Any:
     """An instance of an already validated model."""
     model = object.__new__(shape.cls)
-    model.__dict__.update({key: lend(view[key]) for key in shape.hints})
+    model.__dict__.update({key: lend(view[key], layouts, key) for key in shape.hints})
     allows_extra = shape.cls.model_config.get("extra") == "allow"
     object.__setattr__(model, "__pydantic_fields_set__", set(shape.hints))
     object.__setattr__(model, "__pydantic_extra__", {} if allows_extra else None)

@@ -13,6 +13,7 @@ import msgspec
 from actorgraph.errors import GraphConfigError
 from actorgraph.state.channels import Channel, Values, channel_for
 from actorgraph.state.copies import copy, is_model
+from actorgraph.state.layouts import Layouts
 from actorgraph.state.lending import lend, lend_dict
 
 ROOT = "__root__"
@@ -38,16 +39,16 @@ class Shape:
     channels: dict[str, Channel | None]
     defaults: dict[str, Callable[[], Any]]
 
-    def build(self, view: Values) -> Any:
+    def build(self, view: Values, layouts: Layouts | None) -> Any:
         """What a node that declares this class is handed: an instance, with private copies in it."""
         if self.kind == "root":
-            return lend(view.get(ROOT))
+            return lend(view.get(ROOT), layouts, ROOT)
         given = {key: view[key] for key in self.hints if key in view}
         if self.kind == "dict":
-            return lend_dict(given)
+            return lend_dict(given, layouts)
         if self.kind == "model":
             return self.validated(copy(given))
-        return self.cls(**{key: lend(value) for key, value in given.items()})
+        return self.cls(**{key: lend(value, layouts, key) for key, value in given.items()})
 
     def is_unset(self, key: str, value: Any) -> bool:
         """Whether `value` is the None that a reducer key has by default, which is nothing to fold."""

@@ -33,7 +33,7 @@ class Task(Ticket, eq=False):
 
 
 class Run:
-    routed = None
+    routed = layouts = None
 
     def __init__(self, world, number):
         self.world, self.number, self.version = world, number, world.version
