@@ -1,0 +1,45 @@
+"""Gives the run's config to the LangChain runnables that its nodes call without passing one."""
+
+import sys
+from collections.abc import ItemsView, Iterator, Mapping
+from contextvars import Context
+from importlib import import_module
+from typing import Any
+
+from actorgraph.actors.attempt import CURRENT
+from actorgraph.actors.runtime import get_config
+
+_MODULE = "langchain_core.runnables.config"
+
+
+class _NodeConfig(Mapping[str, Any]):
+    """The config of whichever node reads it. It is made when read, so a step that calls no runnable pays nothing."""
+
+    def __init__(self, outer: Mapping[str, Any]) -> None:
+        self._outer = outer
+
+    def _now(self) -> Mapping[str, Any]:
+        attempt, outer = CURRENT.get(), self._outer
+        if not (attempt and attempt.task):
+            return outer
+        own = {key: value for key, value in get_config().items() if value and key not in ("run_id", "run_name")}
+        return {**outer, **own, **{key: {**outer.get(key, {}), **own[key]} for key in ("configurable", "metadata")}}
+
+    def __getitem__(self, key: str) -> Any:
+        return self._now()[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._now())
+
+    def __len__(self) -> int:
+        return len(self._now())
+
+    def items(self) -> ItemsView[str, Any]:
+        return self._now().items()
+
+
+def share_config(context: Context, config: Mapping[str, Any]) -> None:
+    """Call with a new run's context. It lies over the config of a runnable that called the graph."""
+    if _MODULE in sys.modules or config.get("callbacks"):
+        inherited = import_module(_MODULE).var_child_runnable_config
+        context.run(inherited.set, _NodeConfig(dict((inherited.get() or {}).items())))

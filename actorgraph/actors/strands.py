@@ -1,0 +1,31 @@
+"""Calls that one attempt makes side by side, such as the tool calls of one message."""
+
+from contextvars import ContextVar
+
+from msgspec import Struct
+
+from actorgraph.actors.attempt import CURRENT, Attempt, Extras
+
+
+class Strand(Struct):
+    """Numbers its own questions and subgraphs, so that their ids do not depend on which strand is first."""
+
+    attempt: Attempt | None
+    name: str
+    questions: int = 0
+    subgraphs: int = 0
+
+
+_STRAND: ContextVar[Strand | None] = ContextVar("actorgraph_strand", default=None)
+
+
+def begin_strand(name: str) -> None:
+    """Make the rest of this context a strand. `name` must be the same each time that the task runs."""
+    if attempt := CURRENT.get():
+        _STRAND.set(Strand(attempt, f"{strand_of(attempt)[0]}|{name}"))
+
+
+def strand_of(attempt: Attempt) -> tuple[str, Strand | Extras]:
+    """What to add to ids that are made in this context, and where they are counted."""
+    strand = _STRAND.get()
+    return (strand.name, strand) if strand and strand.attempt is attempt else ("", attempt.extras)
