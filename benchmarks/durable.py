@@ -28,14 +28,20 @@ def _texts(amount: int) -> list[str]:
     return [" ".join(rng.choices(words, k=77)) for _ in range(amount)]
 
 
-def chat(bench: Bench, turns: int, channel: Any = operator.add) -> Trial:
+def chatting(bench: Bench, turns: int, channel: Any = operator.add) -> tuple[Any, list[dict[str, str]]]:
+    """A graph that replies, and all that both sides will say."""
+
     class Chat(TypedDict):
         messages: Annotated[list[dict[str, str]], channel]
 
-    texts = _texts(turns * 2)
-    said = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)]
+    said = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(_texts(turns * 2))]
     builder = bench.StateGraph(Chat).add_node("reply", lambda state: {"messages": [said[len(state["messages"])]]})
-    graph, threads = builder.add_edge(START, "reply").compile(bench.saver()), count()
+    return builder.add_edge(START, "reply").compile(bench.saver()), said
+
+
+def chat(bench: Bench, turns: int, channel: Any = operator.add) -> Trial:
+    (graph, said), threads = chatting(bench, turns, channel), count()
+    texts = [message["content"] for message in said]
 
     def trial() -> None:
         config = on_thread(next(threads))

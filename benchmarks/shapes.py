@@ -19,7 +19,8 @@ import pydantic
 
 from actorgraph import RetentionPolicy
 from benchmarks.bench import SCRATCH, UNLIMITED, Bench, Trial, Workload, check, on_thread
-from benchmarks.workloads import START, Count, add_one, add_one_async, all_at_once, chained, looping
+from benchmarks.durable import chatting
+from benchmarks.workloads import START, Count, add_one, add_one_async, all_at_once, chained, double, fanning, looping
 
 SAMPLE = 100
 
@@ -156,6 +157,19 @@ def recent_history(bench: Bench, steps: int) -> Trial:
     return lambda: check([s.values["n"] for s in graph.get_state_history(on_thread("long"), limit=SAMPLE)], expected)
 
 
+def chat_state(*, is_named: bool) -> Workload:
+    """A thread's newest state is at hand after a run. A checkpoint that is named is read from the store."""
+
+    def workload(bench: Bench, turns: int) -> Trial:
+        (graph, said), config = chatting(bench, turns), on_thread("chat")
+        for question in said[::2]:
+            graph.invoke({"messages": [question]}, config)
+        config = graph.get_state(config).config if is_named else config
+        return lambda: [check(list(graph.get_state(config).values["messages"]), said) for _ in range(10)]
+
+    return workload
+
+
 def turns_in_a_full_store(bench: Bench, threads: int) -> Trial:
     """A new turn on each of `SAMPLE` stored threads."""
     graph, rng = chained(bench, 1, add_one_async).compile(bench.async_saver()), random.Random(0)
@@ -234,6 +248,11 @@ def streamed(mode: str, *, is_async: bool = False) -> Workload:
         return lambda: check(list(graph.stream({"n": 0}, UNLIMITED, stream_mode=mode))[-1], {"n": steps})
 
     return workload
+
+
+def streamed_sends(bench: Bench, width: int) -> Trial:
+    graph, expected = fanning(bench, double), list(range(0, width * 2, 2))
+    return lambda: check(sorted(chunk["work"]["results"][0] for chunk in graph.stream({"n": width})), expected)
 
 
 def stepped(bench: Bench, steps: int) -> Trial:

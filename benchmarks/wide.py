@@ -36,6 +36,7 @@ _RECENT = _against("1,000 steps", shapes.recent_history, 1000)
 _FULL = _against("1,000 threads", shapes.turns_in_a_full_store, 1000)
 _SENDS = _against("2,000", workloads.sends_async, 2000, 2000)
 _PLAIN_SENDS = _against("2,000", workloads.sends_plain, 2000, 2000)
+_STREAMED_SENDS = _against("2,000", shapes.streamed_sends, 2000, 2000)
 _RUNS = _against("2,000", shapes.runs_at_once, 2000, 2000)
 _NODES = _against("1,000", workloads.chain_run, 1000, 1000)
 _STRUCT = _against("a dataclass", shapes.typed_loop(shapes.AsDataclass))
@@ -61,10 +62,13 @@ ROWS = [
     _row("pause", "Pause and resume, durable", shapes.pause_and_resume, 30, "pair"),
     Row("get-state", "`get_state` after 100,000 steps", shapes.newest_state, 100_000, "call", _NEWEST, SAMPLE),
     Row("history", "History after 100,000 steps", shapes.recent_history, 100_000, "snapshot", _RECENT, SAMPLE),
+    _row("chat-state", "`get_state` of a chat of 300 turns", shapes.chat_state(is_named=False), 300, "call", 10),
+    _row("chat-checkpoint", "The same, of a named checkpoint", shapes.chat_state(is_named=True), 300, "call", 10),
     Row("full-store", "A turn among 100,000 threads", shapes.turns_in_a_full_store, 100_000, "turn", _FULL, SAMPLE),
     Row("retention", "Durable loop, keeping 10 checkpoints", shapes.retained_loop, 200, "step", _KEEP_ALL),
     Row("sends-async", "10,000 `Send`s to an async node", workloads.sends_async, 10_000, "send", _SENDS),
     Row("sends-plain", "10,000 `Send`s to a plain node", workloads.sends_plain, 10_000, "send", _PLAIN_SENDS),
+    Row("sends-streamed", "10,000 `Send`s, streamed", shapes.streamed_sends, 10_000, "send", _STREAMED_SENDS),
     Row("runs", "10,000 runs at once", shapes.runs_at_once, 10_000, "run", _RUNS),
     Row("nodes", "A chain of 10,000 nodes", workloads.chain_run, 10_000, "step", _NODES),
     _row("callers", "32 caller threads", shapes.caller_threads(is_durable=False), 300, "call"),

@@ -87,7 +87,7 @@ def chain_build(bench: Bench, length: int) -> Trial:
     return lambda: check(len(chained(bench, length).compile().nodes.keys() - {START}), length)
 
 
-def _double(state: Any) -> dict[str, list[int]]:
+def double(state: Any) -> dict[str, list[int]]:
     return {"results": [state["n"] * 2]}
 
 
@@ -95,19 +95,19 @@ async def _double_async(state: Any) -> dict[str, list[int]]:
     return {"results": [state["n"] * 2]}
 
 
-def _fanning(bench: Bench, worker: Any) -> Any:
+def fanning(bench: Bench, worker: Any) -> Any:
     builder = bench.StateGraph(Gathered).add_node("work", worker).add_edge("work", END)
     builder.add_conditional_edges(START, lambda state: [bench.Send("work", {"n": n}) for n in range(state["n"])])
     return builder.compile()
 
 
 def sends_async(bench: Bench, width: int) -> Trial:
-    graph, expected = _fanning(bench, _double_async), list(range(0, width * 2, 2))
+    graph, expected = fanning(bench, _double_async), list(range(0, width * 2, 2))
     return lambda: check(bench.wait(graph.ainvoke({"n": width}))["results"], expected)
 
 
 def sends_plain(bench: Bench, width: int) -> Trial:
-    graph, expected = _fanning(bench, _double), list(range(0, width * 2, 2))
+    graph, expected = fanning(bench, double), list(range(0, width * 2, 2))
     return lambda: check(graph.invoke({"n": width})["results"], expected)
 
 
@@ -117,8 +117,8 @@ class _Results(TypedDict):
 
 def sends_subgraph(bench: Bench, width: int) -> Trial:
     child = bench.StateGraph(Gathered, output_schema=_Results)
-    child.add_sequence([("a", add_one), ("b", add_one), ("c", _double)]).add_edge(START, "a")
-    graph, expected = _fanning(bench, child.compile()), list(range(4, width * 2 + 4, 2))
+    child.add_sequence([("a", add_one), ("b", add_one), ("c", double)]).add_edge(START, "a")
+    graph, expected = fanning(bench, child.compile()), list(range(4, width * 2 + 4, 2))
     return lambda: check(graph.invoke({"n": width})["results"], expected)
 
 

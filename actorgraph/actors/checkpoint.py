@@ -3,10 +3,8 @@
 import inspect
 import threading
 import time
-from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -20,12 +18,12 @@ from actorgraph.store.checkpointer import Batch, Checkpointer
 from actorgraph.store.deleting import deletion
 from actorgraph.store.lmdb import LmdbSaver
 from actorgraph.store.memory import InMemorySaver
-from actorgraph.store.reading import Position, StoreReader
+from actorgraph.store.reading import StoreReader
 from actorgraph.store.records import Address
+from actorgraph.store.tips import TipCache
 
 Reply = Callable[[BaseException | None], object]
 _SAVER_LOOP = -1
-_CACHED_LINES, _CACHED_BYTES = 512, 32 << 20
 
 
 class _Blocking:
@@ -44,34 +42,15 @@ class _Blocking:
         return call
 
 
-class TipCache:
-    """The newest checkpoint of recent lines, valid only for the exact head that it was kept with."""
-
-    def __init__(self) -> None:
-        self._tips: OrderedDict[bytes, tuple[bytes | None, Position]] = OrderedDict()
-
-    def take(self, key: bytes, head: bytes | None) -> Position | None:
-        entry, tip = self._tips.pop(key, (None, None))
-        return tip if entry == head else None
-
-    def keep(self, key: bytes, head: bytes | None, tip: Position) -> None:
-        self._tips[key] = (head, tip)
-        is_large = tip.weight * _CACHED_LINES > _CACHED_BYTES
-        weight = sum(each.weight for _, each in list(self._tips.values())) if is_large else 0
-        with suppress(KeyError):  # Another run emptied it meanwhile.
-            while len(self._tips) > _CACHED_LINES or (weight > _CACHED_BYTES and len(self._tips) > 1):
-                weight -= self._tips.popitem(last=False)[1][1].weight
-
-
 class CheckpointActor(ThreadDrained):
     """One for each saver, shared by every graph that uses it."""
 
     def __init__(self, saver: Checkpointer) -> None:
         self.saver = saver
-        self._saver = _Blocking(saver)
-        self.reader = StoreReader(self._saver)
         self.is_local = isinstance(saver, InMemorySaver | LmdbSaver)
         """Whether a read is too quick to be worth leaving an event loop for."""
+        self._saver: Any = saver if type(saver) in (InMemorySaver, LmdbSaver) else _Blocking(saver)
+        self.reader = StoreReader(self._saver)
         self.commit_seconds, self.batch_sizes = Histogram(), Histogram(SIZES)
         self.first: CheckpointActor | None = None
         """The actor of an earlier saver of the same store."""
@@ -88,7 +67,7 @@ class CheckpointActor(ThreadDrained):
     def reset(self) -> None:
         ThreadDrained.__init__(self)
         self.owners = Owners(self.saver)
-        self.tips = TipCache()
+        self.tips = TipCache(self.reader)
         self.fences: set[object] = set()
         self._waiting: list[tuple[Batch, Reply]] = []
 

@@ -88,8 +88,10 @@ def restore(reader: StoreReader, address: Address, position: Position, schema: S
     arrivals = {Join(tuple(sources), target): set(seen) for sources, target, seen in record.arrivals}
     memories, next = reader.memories(address, position), reader.next_of(position)
     stored = Restored(position, position.values, next, (*record.held,), (*record.ran,), arrivals, memories)
-    migrations = _migrations_from(position.notes.get("version", 1), options, address.thread_id)
-    if migrations and record.source == "input" and record.step < 0:
+    if (version := position.notes.get("version", 1)) == options.version:
+        return _set_orphans_aside(stored, schema)
+    migrations = _migrations_from(version, options, address.thread_id)
+    if record.source == "input" and record.step < 0:
         migrations = renames_only(migrations)  # Before its first input, a thread has no state to convert.
     restored = _fitted(address, stored, migrations, schema, ())
     if any(each.state for each in migrations.values()):
@@ -119,14 +121,17 @@ def _migrations_from(stored: int, options: Options, thread_id: str) -> dict[int,
 def _fitted(
     address: Address, restored: Restored, migrations: dict[int, Migration], schema: Schema, kept: Container[int]
 ) -> Restored:
-    if migrations:
-        restored = replace(restored, memories={index: replace(each) for index, each in restored.memories.items()})
+    restored = replace(restored, memories={index: replace(each) for index, each in restored.memories.items()})
     for version, migration in migrations.items():
         _migrate(restored, migration, version, schema, kept)
         if migration.state:
             where = f"checkpoint {checkpoint_id(restored.position.record.seq)} of thread {address.thread_id!r}"
             what = f"the migration from version {version}, on {where},"
             restored.values = _converted(migration.state, restored.values, what)
+    return _set_orphans_aside(restored, schema)
+
+
+def _set_orphans_aside(restored: Restored, schema: Schema) -> Restored:
     if schema.is_strict and not restored.values.keys() <= schema.channels.keys():
         restored.orphans = {key: value for key, value in restored.values.items() if not schema.knows(key)}
         restored.values = {key: value for key, value in restored.values.items() if schema.knows(key)}

@@ -20,14 +20,12 @@ from actorgraph.store.records import Address, checkpoint_config
 
 
 class History(Running[State]):
-    def _viewer(self, config: Config, call: str) -> tuple[Viewer, Address]:
-        reader = self._checkpoints(call).reader
-        address = configs.address_of(configs.merged(self.config, config))
-        return Viewer(reader, address, self), address
+    def _viewer(self, config: Config, call: str) -> Viewer:
+        return Viewer(self._checkpoints(call), configs.address_of(configs.merged(self.config, config)), self)
 
     def get_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
         """The thread as it stands, or the checkpoint that `config` names."""
-        viewer, _ = self._viewer(config, "get_state")
+        viewer = self._viewer(config, "get_state")
         return viewer.at(configs.seq_of(config), subgraphs=subgraphs) or empty_snapshot(config)
 
     async def aget_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
@@ -42,8 +40,8 @@ class History(Running[State]):
         limit: int | None = None,
     ) -> Iterator[StateSnapshot]:
         """The thread's checkpoints, newest first. `filter` matches their metadata."""
-        viewer, address = self._viewer(config, "get_state_history")
-        reader, only = viewer.reader, configs.seq_of(config)
+        viewer = self._viewer(config, "get_state_history")
+        reader, address, only = viewer.reader, viewer.address, configs.seq_of(config)
         positions = reader.history(address, configs.seq_of(before)) if only is None else [reader.named(address, only)]
         wanted = (each for each in positions if not filter or filter.items() <= metadata_of(each).items())
         return map(viewer.snapshot, islice(wanted, limit))
@@ -93,7 +91,6 @@ class History(Running[State]):
         return self.invoke(None, configs.merged(config, _config_of(fork)), **keywords)
 
     def time_travel(self, thread_id: Any) -> "TimeTravel":
-        self._checkpoints("time_travel")
         return TimeTravel(self, Address(configs.thread_name(thread_id)))
 
 
@@ -107,8 +104,8 @@ class TimeTravel:
 
     def __init__(self, graph: History[Any], address: Address) -> None:
         self._graph, self._address = graph, address
-        self._reader = graph._checkpoints("time_travel").reader
-        self._viewer = Viewer(self._reader, address, graph)
+        self._store = graph._checkpoints("time_travel")
+        self._reader = self._store.reader
 
     def _timeline(self) -> Iterator[Position]:
         wanted = None
@@ -125,10 +122,10 @@ class TimeTravel:
 
     def steps(self) -> list[StateSnapshot]:
         """Oldest first. Each one's number is its `metadata["step"]`."""
-        return [self._viewer.snapshot(position) for position in self._timeline()][::-1]
+        return list(map(Viewer(self._store, self._address, self._graph).snapshot, self._timeline()))[::-1]
 
     def state_at(self, step: int) -> Any:
-        return self._viewer.snapshot(self._at(step)).values
+        return Viewer(self._store, self._address, self._graph).snapshot(self._at(step)).values
 
     def graph_at(self, step: int) -> dict[str, Any]:
         """The graph as it was: by node, what it ran, where it came from, and its edges out."""

@@ -97,7 +97,7 @@ class Recovering(History[State]):
         restored = restore(reader, address, found[1], topology.schema, graph.options)
         restored.amend(topology.schema)
         restored.frame(topology, address.thread_id)
-        for task in Viewer(reader, address, self).snapshot(found[1]).tasks if restored.next else ():
+        for task in Viewer(self._checkpoints(""), address, self).snapshot(found[1]).tasks if restored.next else ():
             node = topology.nodes.get(task.name)
             if task.state and task.result is None and node and (child := node.subgraph or node.called):
                 self._check(child, Address(address.thread_id, task.state["configurable"]["checkpoint_ns"]))

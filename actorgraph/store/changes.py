@@ -141,11 +141,11 @@ class Rebuilder:
         self._own: dict[int, Any] = {}
 
     def apply(self, old: Any, change: Change, key: Any = None) -> Any:
-        if isinstance(change, Patch):
-            return self._patched(old, change, key)
         if isinstance(change, Put):
             self._own.pop(id(old), None)
             return self.decode(change.data, key)
+        if isinstance(change, Patch):
+            return self.patched(old, change, key)
         if isinstance(change, Grow):
             more = self.decode(change.data, key)
             return old + more if isinstance(old, str) else self._grown(old, more)
@@ -168,7 +168,7 @@ class Rebuilder:
         except SerializationError as error:
             raise SerializationError(f"the stored value of {key!r} cannot be read: {error}") from None
 
-    def _patched(self, old: dict[Any, Any], change: Patch, key: Any) -> dict[Any, Any]:
+    def patched(self, old: dict[Any, Any], change: Patch, key: Any = None) -> dict[Any, Any]:
         entries: dict[Any, Any] = self._mine(old)
         for name in change.removed:
             del entries[name]

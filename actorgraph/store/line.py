@@ -14,7 +14,7 @@ from actorgraph.store.reading import Position, StoreReader
 from actorgraph.store.records import Address, Checkpoint, Head, seal
 from actorgraph.store.tasks import pack_targets
 
-_SLACK = 2048
+_SLACK = 1024
 _MAX_WEIGHT = 4
 """A new base is written once rebuilding would read this many times the state's size, plus `_SLACK` bytes."""
 

@@ -31,6 +31,8 @@ class Position(Struct):
     """The bytes that a base of it took, when that was last measured."""
     origin: Values = {}
     """The values at `record.origin`."""
+    tasks: list[tuple[bytes, bytes]] | None = None
+    """The entries of the tasks that follow it, where they were read along with it."""
 
 
 class ThreadInfo(NamedTuple):
@@ -131,9 +133,16 @@ class StoreReader:
         head, _ = self.head(address)
         return (self.record(address, seq) for seq in (range(head.seq, head.floor - 1, -1) if head else ()))
 
+    def _task_entries(self, address: Address, seq: int) -> Iterator[tuple[bytes, bytes]]:
+        return self.entries(address.task(seq, 0), address.checkpoint(seq + 1))
+
+    def has_subgraphs(self, address: Address) -> bool:
+        """Whether any subgraph that a thread's own line called has a line."""
+        return bool(self.saver.scan(address.subgraphs(0), address.line + b"t", 1))
+
     def asked(self, address: Address, seq: int) -> set[str]:
         """The ids of the questions that the step after a checkpoint left unanswered."""
-        entries = self.entries(address.task(seq, 0), address.checkpoint(seq + 1))
+        entries = self._task_entries(address, seq)
         tasks = (task for key, entry in entries if (task := unseal(key, entry, TaskRecord)).result is None)
         return {question for task in tasks for question, _ in task.interrupts if question not in task.answers}
 
@@ -147,6 +156,7 @@ class StoreReader:
                 base = self.record(address, last).base
                 first = max(base, head.floor, last - page + 1)
                 positions = self._rebuild(address, base, first, last)
+                self._add_tasks(address, positions)
             except CorruptStoreError:
                 now, _ = self.head(address)
                 if now and now.floor == head.floor:
@@ -155,6 +165,18 @@ class StoreReader:
             else:
                 yield from reversed(positions)
                 last, page = first - 1, min(page * 4, 1024)
+
+    def _add_tasks(self, address: Address, positions: list[Position]) -> None:
+        """One read for a page of narrow steps. Wide ones are left to be read if they are asked for."""
+        first, limit = positions[0].record.seq, 4 * len(positions)
+        start = address.checkpoint(first)
+        entries = self.saver.scan(start, address.checkpoint(first + len(positions)), limit)
+        if len(entries) < limit:
+            by_checkpoint: dict[bytes, list[tuple[bytes, bytes]]] = {}
+            for entry in entries:
+                by_checkpoint.setdefault(entry[0][: len(start)], []).append(entry)
+            for position in positions:
+                position.tasks = by_checkpoint.get(address.checkpoint(position.record.seq), [])[1:]
 
     def _rebuild(self, address: Address, base: int, first: int, last: int) -> list[Position]:
         """Checkpoints `first` to `last`, which all rest on `base`."""
@@ -171,10 +193,10 @@ class StoreReader:
             if record.seq == base:
                 values, size = origins[record.origin], length
             try:
-                values = rebuilder.apply(values, record.values)
-                notes = (
-                    _checked(rebuilder.apply(notes, record.notes or Patch({}))) if record.notes or not notes else notes
-                )
+                if record.values.changed or record.values.removed:
+                    values = rebuilder.patched(values, record.values)
+                if record.notes or not notes:
+                    notes = _checked(rebuilder.patched(notes, record.notes or Patch({})))
             except _MISFITS as error:
                 raise damaged(f"checkpoint {record.seq} does not fit the one before it ({error!r})") from None
             weight += length
@@ -197,8 +219,10 @@ class StoreReader:
 
     def next_of(self, position: Position) -> tuple[str | Send, ...]:
         """The tasks that follow a checkpoint."""
-        stored = position.record.next
-        is_input = bool(stored) and not isinstance(stored[0], str) and stored[0][0] == START
+        stored: Any = position.record.next
+        if tuple not in map(type, stored):
+            return tuple(stored)
+        is_input = not isinstance(stored[0], str) and stored[0][0] == START
         seen = position.origin if is_input and position.record.origin else position.values
         try:
             return unpack_targets(stored, seen, Rebuilder(lenient=self.lenient))
@@ -208,7 +232,7 @@ class StoreReader:
     def memories(self, address: Address, position: Position) -> dict[int, Memory]:
         """By task index, what is remembered of the step that follows a checkpoint."""
         seq, rebuilder = position.record.seq, Rebuilder(lenient=self.lenient)
-        entries = self.entries(address.task(seq, 0), address.checkpoint(seq + 1))
+        entries = self._task_entries(address, seq) if position.tasks is None else position.tasks
         try:
             return {
                 int.from_bytes(key[-4:]): unpack_memory(unseal(key, entry, TaskRecord), position.values, rebuilder)

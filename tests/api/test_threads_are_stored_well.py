@@ -28,11 +28,16 @@ from tests.api.threads import WAIT, Log, T, abc, asks, chain, entries, says, sto
 from tests.async_saver import AsyncSaver
 
 
+def read_back(graph):
+    """The newest state as the store has it. `get_state` may answer from memory."""
+    return next(graph.get_state_history(T)).values
+
+
 def test_values_come_back_with_their_types():
     note = [(1, 2), {(3, 4)}, Counter("aab"), datetime(2030, 1, 1, tzinfo=ZoneInfo("Europe/Oslo"))]
     graph = chain(InMemorySaver(), a=lambda state: {"note": note})
     graph.invoke({}, T)
-    assert repr(graph.get_state(T).values["note"]) == repr(note)
+    assert repr(read_back(graph)["note"]) == repr(note)
 
 
 @pytest.mark.parametrize("durability", ["sync", "async", "exit"])
@@ -106,13 +111,13 @@ def test_a_run_is_only_so_far_ahead_of_its_store(durability, most):
     graph = loop(saver, node, 60)
     if durability == "async":
         saver.is_open.clear()
-    assert graph.invoke({"log": []}, T, durability=durability) == graph.get_state(T).values
+    assert graph.invoke({"log": []}, T, durability=durability) == read_back(graph)
     assert most - 2 <= max(lags) <= most
 
 
 def test_exit_durability_writes_once():
     graph = loop(Watched(), says("a"), 20)
-    assert graph.invoke({}, T, durability="exit") == graph.get_state(T).values
+    assert graph.invoke({}, T, durability="exit") == read_back(graph)
     assert (graph.checkpointer.commits, len(list(graph.get_state_history(T)))) == (1, 1)
 
 
