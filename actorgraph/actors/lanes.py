@@ -46,7 +46,7 @@ class Suspended:
                 system_clock.call_at(system_clock.now() + _GRACE_SECONDS, self.abort)
 
     def __await__(self) -> Generator[Any, Any, Any]:
-        call, run, waiter = self.call, self._context.run, self._waiter
+        call, context, waiter = self.call, self._context, self._waiter
         cancellation = None
         try:
             while True:
@@ -54,12 +54,12 @@ class Suspended:
                     yield waiter
                 except BaseException as error:
                     cancellation = error if isinstance(error, asyncio.CancelledError) else cancellation
-                    waiter = run(call.throw, error)
+                    waiter = context.run(call.throw, error)
                     if self._aborts > 1:
-                        spawn(asyncio.get_running_loop(), _finish(call, self._context, waiter))
+                        spawn(asyncio.get_running_loop(), _finish(call, context, waiter))
                         return None
                 else:
-                    waiter = run(call.send, None)
+                    waiter = context.run(call.send, None)
         except StopIteration as stop:
             return stop.value
         finally:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 from actorgraph.actors.attempt import Attempt, Task
+from actorgraph.actors.drivers import Driver
 from actorgraph.actors.guardian import Guardian
 from actorgraph.actors.journal import Journal
 from actorgraph.actors.lanes import Lanes, Suspended
@@ -109,8 +110,8 @@ class RunActor(Actor):
     """Set by the shell while it waits."""
     suspended: Suspended | None = None
     """An inline attempt that the shell is to await."""
-    driver: tuple[Any, int, Callable[[], object]] | None = None
-    """The asyncio task and the thread that drive the run, and whether they still do."""
+    driver: Driver | None = None
+    """Who drives a run that has a thread."""
 
     _id: str = ""
     _planning: Planning | None = None
@@ -200,11 +201,6 @@ class RunActor(Actor):
         while run.request.caller and (task := run.request.caller.task):
             yield task
             run = task.run
-
-    def is_driven_by(self, task: Any, thread: int) -> bool:
-        if self.driver is None or not self.driver[2]():
-            return False
-        return self.driver[0] is task if task else self.driver[1] == thread
 
     def task_id(self, task: Task) -> str:
         if self.journal:

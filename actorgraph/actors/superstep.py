@@ -25,6 +25,8 @@ class StepRunner(RunActor):
     def plan_tasks(self) -> list[Task]:
         frame, nodes, owner = self.frame, self.topology.nodes, self.owner
         tasks = self.tasks = []
+        if self._router_scope:
+            self._router_scope.task = None  # It would keep the last step's state alive.
         for target in frame.next:
             name, arg = (target, NOTHING) if type(target) is str else (target.node, target.arg)  # type: ignore[union-attr]
             tasks.append(Task(owner, False, (), 0, 0, 0.0, self, nodes[name], name, len(tasks), frame, arg))  # type: ignore[arg-type]

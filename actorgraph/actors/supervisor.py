@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from contextvars import copy_context
 from time import perf_counter
 from typing import Any
@@ -11,6 +11,7 @@ from actorgraph.actors.attempt import Task
 from actorgraph.actors.clock import Timer, system_clock
 from actorgraph.actors.guardian import Guardian
 from actorgraph.actors.journal import Journal
+from actorgraph.actors.langchain_config import share_config
 from actorgraph.actors.metrics import BATCH
 from actorgraph.actors.opening import ThreadOpening, open_without_thread
 from actorgraph.actors.outlet import Outlet
@@ -32,7 +33,6 @@ from actorgraph.errors import (
 )
 from actorgraph.events import End, Error, Interrupted
 from actorgraph.logs import log, uses_structlog
-from actorgraph.state.layouts import Layouts
 from actorgraph.store.records import Address
 
 _BREATH_SECONDS = 0.005
@@ -46,9 +46,11 @@ class Supervisor(BarrierKeeper):
     __slots__ = ()
 
     def __init__(self, guardian: Guardian, options: Options, request: Request, outlet: Outlet | None = None) -> None:
-        topology, now, store = guardian.topology, guardian.setting.now, options.store
-        super().__init__(guardian, options, request, topology, deque(), copy_context(), now, store, Layouts())
+        topology, now = guardian.topology, guardian.setting.now
+        super().__init__(guardian, options, request, topology, deque(), copy_context(), now, options.store, {})
         self.owner = id(self)
+        if request.config:
+            share_config(self.context, request.config)
         if outlet:
             outlet.wake, self.is_reader, self.may_inline = self.rouse, True, not outlet.is_live
         if request.caller and (task := request.caller.task):
@@ -72,17 +74,9 @@ class Supervisor(BarrierKeeper):
             if self.request.deadline:
                 timer = guardian.setting.clock.call_at(self.began + self.request.deadline, self._time_out)
             self._enrol()
-            journal = self.journal
-            if journal and self.parent_task and journal.store.fences:
-                yield from self.blocking(journal.store.pass_fences)
-            done = (yield from ThreadOpening(self, journal).open()) if journal else open_without_thread(self)
-            if self._planning and not (done or self.frame.next or self.request.revision):
-                done = yield from self._planning.reopen()
-            if not done and self.reporter:
-                self.reporter.values(self.frame.values)
-            yield from self._supersteps(done)
+            yield from self._supersteps()
             self._conclude()
-            if journal:
+            if self.journal:
                 yield from self._await_commits(0)
         except BaseException as error:
             self._abort(error)
@@ -125,9 +119,22 @@ class Supervisor(BarrierKeeper):
         for watcher in watchers:
             watcher.run_started(self)
 
-    def _supersteps(self, done: Sequence[Finished]) -> Signals:
+    def _open_run(self) -> Generator[Any, Any, Sequence[Finished]]:
+        """Set the first frame, and return the tasks that are ready for the first barrier."""
+        journal = self.journal
+        if journal and self.parent_task and journal.store.fences:
+            yield from self.blocking(journal.store.pass_fences)
+        done = (yield from ThreadOpening(self, journal).open()) if journal else open_without_thread(self)
+        if self._planning and not (done or self.frame.next or self.request.revision):
+            done = yield from self._planning.reopen()
+        if not done and self.reporter:
+            self.reporter.values(self.frame.values)
+        return done
+
+    def _supersteps(self) -> Signals:
         """Pass a barrier and run a step, in turn, until the run ends or pauses."""
         global _next_breath
+        done = yield from self._open_run()
         letters, request, metrics = self.letters, self.request, self.guardian.metrics
         chunks = self.reporter.outlet.chunks if self.reporter and self.is_reader else None
         while True:

@@ -22,6 +22,8 @@ class Layout(Struct, frozen=True):
 
 
 SCALARS = Layout(None)
+Layouts = dict[Any, tuple[list[Any], Layout | None]]
+"""One run's memory: by state key, the held list that was last copied whole, and its layout."""
 
 
 def layout_of(column: list[Any], seen: set[int] | None = None) -> Layout | None:
@@ -91,19 +93,15 @@ def copy_column(column: list[Any], layout: Layout) -> list[Any]:
     return twins
 
 
-class Layouts(dict[Any, tuple[list[Any], Layout | None]]):
-    """One run's memory: by state key, the held list that was last copied whole, and its layout."""
+def recall_layout(layouts: Layouts, key: Any, items: list[Any]) -> Layout | None:
+    known = layouts.get(key)
+    if known is None or known[0] is not items:
+        known = layouts[key] = (items, layout_of(items))
+    return known[1]
 
-    __slots__ = ()
 
-    def of(self, key: Any, items: list[Any]) -> Layout | None:
-        known = self.get(key)
-        if known is None or known[0] is not items:
-            known = self[key] = (items, layout_of(items))
-        return known[1]
-
-    def follow(self, key: Any, before: Any, after: Any) -> None:
-        """`after` is `before` with more at its end, so only that needs a look."""
-        items, layout = self.pop(key)
-        if items is before and (layout is None or layout == layout_of(after[len(before) :])):
-            self[key] = (after, layout)
+def extend_layout(layouts: Layouts, key: Any, before: Any, after: Any) -> None:
+    """`after` is `before` with more at its end, so only that needs a look."""
+    items, layout = layouts.pop(key)
+    if items is before and (layout is None or layout == layout_of(after[len(before) :])):
+        layouts[key] = (after, layout)

@@ -10,7 +10,7 @@ from operator import index as as_index
 from typing import Any
 
 from actorgraph.state.copies import MANY, Memo, copy, copy_with
-from actorgraph.state.layouts import ATOMS, Layouts, copy_column
+from actorgraph.state.layouts import ATOMS, Layouts, copy_column, recall_layout
 
 _LONG = 64
 """Containers up to this length are cheaper to copy at once."""
@@ -44,7 +44,7 @@ def lend_dict(held: dict[Any, Any], layouts: Layouts | None = None) -> dict[Any,
 
 
 def _copy_held(items: list[Any], layouts: Layouts | None, key: Any) -> list[Any]:
-    layout = None if layouts is None else layouts.of(key, items)
+    layout = None if layouts is None else recall_layout(layouts, key, items)
     return copy_column(items, layout) if layout else copy(items)
 
 

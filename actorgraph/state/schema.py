@@ -18,7 +18,7 @@ from actorgraph.state.channels import (
     Values,
 )
 from actorgraph.state.copies import copy, fields_of
-from actorgraph.state.layouts import Layouts
+from actorgraph.state.layouts import Layouts, extend_layout
 from actorgraph.state.lending import lend, lend_dict, teach_yaml
 from actorgraph.state.shapes import ROOT, Shape, bare_type, checked_channel, shape_of
 
@@ -170,7 +170,7 @@ class Schema:
                 error.add_note(f"While merging what {who} wrote to {key!r} in step {step}.")
                 raise
             if layouts and key in layouts and channel.appends(writes):
-                layouts.follow(key, before.get(key), values[key])
+                extend_layout(layouts, key, before.get(key), values[key])
         return values
 
     def view(self, values: Values) -> Values:

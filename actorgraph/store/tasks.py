@@ -29,6 +29,8 @@ class Memory(Struct):
     travel: list[tuple[str, int]] = []
     version: int = 1
     """The graph's `version` when `result` was made."""
+    asked: dict[str, tuple[str, bytes, bytes]] = {}
+    """By interrupt id: its key, and digests of its value and of the code that asked."""
 
 
 def pack_memory(memory: Memory, values: Values, untracked: frozenset[str]) -> TaskRecord:
@@ -40,6 +42,7 @@ def pack_memory(memory: Memory, values: Values, untracked: frozenset[str]) -> Ta
         {key: _encoded(value, "an answer") for key, value in memory.answers.items()},
         {key: _encoded(value, f"the result of once({key!r})") for key, value in memory.once.items()},
         memory.travel,
+        memory.asked,
     )
 
 
@@ -53,6 +56,7 @@ def unpack_memory(record: TaskRecord, values: Values, rebuilder: Rebuilder) -> M
         {key: rebuilder.decode(data, key) for key, data in record.once.items()},
         record.travel,
         record.result.version if record.result else 1,
+        record.asked,
     )
 
 
