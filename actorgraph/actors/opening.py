@@ -1,11 +1,10 @@
 """How a run begins: it takes its thread, then starts a turn, continues or applies a revision."""
 
-import asyncio
-import threading
 from collections.abc import Generator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from actorgraph.actors.clock import system_clock
 from actorgraph.actors.continuing import begin_with_orders, continue_thread, outside_result
 from actorgraph.actors.finding import Finder, Found
 from actorgraph.actors.journal import Journal
@@ -88,13 +87,12 @@ class ThreadOpening:
     def _take_thread(self) -> Generator[Any, Any, None]:
         run, owners = self.run, self.journal.store.owners
         answers: list[Exception | None] = []
-        task = asyncio.current_task() if run.is_async else None
         claim = self.journal.claim = Claim(
             self.address.head,
             self.address.thread_id,
             run,
             partial(run.tell, answers.append),
-            partial(_objection, run, task, threading.get_ident()),
+            partial(_objection, run),
             self.request.if_busy == "queue",
         )
         run.waits_for = "thread"
@@ -148,17 +146,19 @@ class ThreadOpening:
             )
 
 
-def _objection(run: "Supervisor", task: Any, thread: int, holder: "Supervisor") -> Exception | None:
+def _objection(run: "Supervisor", holder: "Supervisor") -> Exception | None:
     """Why `run` would wait for `holder` for ever."""
-    thread_id = run.request.thread_id
+    thread_id, ours, theirs = str(run.request.thread_id), run.driver, holder.driver
     if any(each.run is holder for each in run.callers()):
         return DeadlockError(
             f"a node of thread {thread_id!r} called a graph on that same thread, which its own run holds.\n"
             "Pass the node's config on, to make it a subgraph, or use another thread id."
         )
-    if holder.is_driven_by(task, thread):
+    if not (ours and theirs):
+        return None
+    if ours.would_block(theirs, run.context):
         return DeadlockError(
             f"thread {thread_id!r} is held by a stream, or an event loop, that this call would block.\n"
             "Finish or close the stream first; in a coroutine, use ainvoke."
         )
-    return None
+    return theirs.overdue(thread_id, run.context, system_clock.now(), has_deadline=bool(run.request.deadline))

@@ -178,8 +178,13 @@ def question_id(task_id: str, key: int | str) -> str:
     return digest(f"{task_id}/{key!r}", 16).hex()
 
 
-def answers_for(task: Task) -> dict[str, Any]:
-    """Answers are kept by the outermost task, for all of its subgraphs."""
+def outermost(task: Task) -> Task:
+    """The task that remembers the questions and answers of this one: it keeps those of all its subgraphs."""
     while task.run.parent_task:
         task = task.run.parent_task
-    return task.memory.answers if task.memory else {}
+    return task
+
+
+def answers_for(task: Task) -> dict[str, Any]:
+    memory = outermost(task).memory
+    return memory.answers if memory else {}

@@ -5,31 +5,31 @@ A run's life yields `WAIT` (for a letter), `FLUSH` (chunks for the reader) or so
 
 import _thread
 import asyncio
-import threading
 from collections.abc import AsyncGenerator, Callable, Generator
 from functools import partial
 from typing import Any
 
+from actorgraph.actors.drivers import Driver, Stream
 from actorgraph.actors.outlet import Outlet
 from actorgraph.actors.run import FLUSH, WAIT, Signals
 from actorgraph.actors.supervisor import Supervisor
 from actorgraph.actors.workers import call_on, free_depth, release, resolve, wait_on
 
-ENDED = object()
+_ENDED = object()
 
 
-def begin(run: Supervisor, *, is_async: bool, is_read: Callable[[], object] = lambda: True) -> Signals:
+def _begin(run: Supervisor, *, is_async: bool, stream: Stream | None = None) -> Signals:
     run.is_async = is_async
     if is_async:
         run.caller_loop = asyncio.get_running_loop()
     else:
         run.depth = free_depth(run.depth)
     if run.journal:
-        run.driver = (asyncio.current_task() if is_async else None, threading.get_ident(), is_read)
+        run.driver = Driver(is_async=is_async, stream=stream)
     return run.life()
 
 
-def block(run: Supervisor, life: Signals) -> object:
+def _block(run: Supervisor, life: Signals) -> object:
     """Drive the run until it has chunks for its reader, or has ended."""
     advance: Callable[[Any], Any] = life.send
     value: Any = None
@@ -37,7 +37,7 @@ def block(run: Supervisor, life: Signals) -> object:
         try:
             signal = advance(value)
         except StopIteration:
-            return ENDED
+            return _ENDED
         if signal is FLUSH:
             return signal
         try:
@@ -57,15 +57,15 @@ def _sleep(run: Supervisor) -> Any:
         run.wake = None
 
 
-async def wait(run: Supervisor, life: Signals) -> object:
-    """`block`, for an event loop."""
+async def _wait(run: Supervisor, life: Signals) -> object:
+    """`_block`, for an event loop."""
     advance: Callable[[Any], Any] = life.send
     value: Any = None
     while True:
         try:
             signal = advance(value)
         except StopIteration:
-            return ENDED
+            return _ENDED
         if signal is FLUSH:
             return signal
         try:
@@ -97,18 +97,18 @@ class _Once:
 
 def finish(run: Supervisor) -> Supervisor:
     """Run to the end on this thread, and raise what the run failed with."""
-    life = begin(run, is_async=False)
+    life = _begin(run, is_async=False)
     try:
-        block(run, life)
+        _block(run, life)
     finally:
         life.close()
     return _checked(run)
 
 
 async def afinish(run: Supervisor) -> Supervisor:
-    life = begin(run, is_async=True)
+    life = _begin(run, is_async=True)
     try:
-        await wait(run, life)
+        await _wait(run, life)
     finally:
         life.close()
     return _checked(run)
@@ -121,16 +121,18 @@ def _checked(run: Supervisor) -> Supervisor:
 
 
 def chunks_of(
-    make_run: Callable[[], Supervisor], is_read: Callable[[], object], then: Callable[[Supervisor], None]
+    make_run: Callable[[], Supervisor], stream: Stream, then: Callable[[Supervisor], None]
 ) -> Generator[Any, None, None]:
     run = make_run()
-    life, outlet = begin(run, is_async=False, is_read=is_read), _outlet_of(run)
+    life, outlet = _begin(run, is_async=False, stream=stream), _outlet_of(run)
     try:
         signal = None
-        while signal is not ENDED:
-            signal = block(run, life)
+        while signal is not _ENDED:
+            signal = _block(run, life)
             while outlet.chunks and (run.error is None or _is_reportable(run)):
                 yield outlet.take()
+                if run.driver:
+                    run.driver.unread_since = None
     finally:
         life.close()
         outlet.close()
@@ -138,16 +140,18 @@ def chunks_of(
 
 
 async def achunks_of(
-    make_run: Callable[[], Supervisor], is_read: Callable[[], object], then: Callable[[Supervisor], None]
+    make_run: Callable[[], Supervisor], stream: Stream, then: Callable[[Supervisor], None]
 ) -> AsyncGenerator[Any, None]:
     run = make_run()
-    life, outlet = begin(run, is_async=True, is_read=is_read), _outlet_of(run)
+    life, outlet = _begin(run, is_async=True, stream=stream), _outlet_of(run)
     try:
         signal = None
-        while signal is not ENDED:
-            signal = await wait(run, life)
+        while signal is not _ENDED:
+            signal = await _wait(run, life)
             while outlet.chunks and (run.error is None or _is_reportable(run)):
                 yield outlet.take()
+                if run.driver:
+                    run.driver.unread_since = None
     finally:
         life.close()
         outlet.close()

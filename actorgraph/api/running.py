@@ -237,9 +237,9 @@ class Running(GraphBase[State]):
 
 
 def _watched(shell: Callable[..., _Stream], make_run: Callable[[], Supervisor]) -> _Stream:
-    """A stream whose run can tell whether anyone still holds it."""
-    stream = shell(make_run, lambda: is_held(), pass_up)
-    is_held: Callable[[], object] = weakref.ref(stream)
+    """A stream whose run can tell whether anyone still holds it, and is reading it."""
+    stream = shell(make_run, lambda: reference(), pass_up)
+    reference: Callable[[], object] = weakref.ref(stream)
     return stream
 
 

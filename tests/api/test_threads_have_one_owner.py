@@ -1,6 +1,10 @@
 import asyncio
+import contextvars
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,11 +14,14 @@ from actorgraph import (
     InMemorySaver,
     LmdbSaver,
     ResumeError,
+    RunTimeoutError,
     StaleOwnerError,
     ThreadBusyError,
     interrupt,
 )
+from actorgraph.actors import drivers, opening
 from tests.api.threads import WAIT, T, abc, chain, entries, says, thread
+from tests.supervision.kit import until
 
 
 class Door:
@@ -102,3 +109,100 @@ def test_a_thread_deleted_under_its_run_stays_deleted():
     with pytest.raises(StaleOwnerError):
         run.result(WAIT)
     assert [key for key, _ in entries(graph.checkpointer) if not key.startswith(b"g")] == []
+
+
+async def in_a_task_group(call):
+    try:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(call)
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+
+
+async def in_the_background(graph):
+    await graph.start({"note": "x"}, T)
+
+
+WAYS_TO_WAIT = {
+    "directly": lambda graph: graph.aupdate_state(T, {"note": "x"}),
+    "wait_for": lambda graph: asyncio.wait_for(graph.aupdate_state(T, {"note": "x"}), WAIT),
+    "gather": lambda graph: asyncio.gather(graph.aupdate_state(T, {"note": "x"})),
+    "create_task": lambda graph: asyncio.create_task(graph.ainvoke({"note": "x"}, T)),
+    "task group": lambda graph: in_a_task_group(graph.aupdate_state(T, {"note": "x"})),
+    "to_thread": lambda graph: asyncio.to_thread(graph.update_state, T, {"note": "x"}),
+    "abatch": lambda graph: graph.abatch([{"note": "x"}], T),
+    "start": in_the_background,
+}
+
+
+@pytest.mark.parametrize("way", WAYS_TO_WAIT)
+def test_a_stream_loop_that_waits_for_its_own_thread_is_told_so(way, monkeypatch):
+    monkeypatch.setattr(drivers, "OWN_LOOP_SECONDS", 0)
+
+    async def main():
+        async for chunk in graph.astream({}, T):
+            if "a" in chunk:
+                with pytest.raises(DeadlockError, match="stream"):
+                    await WAYS_TO_WAIT[way](graph)
+
+    graph = abc()
+    asyncio.run(asyncio.wait_for(main(), WAIT))
+    assert graph.get_state(T).values == {"log": list("abc")}
+
+
+def test_a_blocking_stream_loop_is_told_so_too():
+    graph = abc()
+    with closing(graph.stream({}, T)) as stream:
+        next(stream)
+        with pytest.raises(DeadlockError, match="stopped reading"):
+            graph.start({}, T).result(WAIT)
+
+
+def test_a_wait_for_an_unread_stream_ends_even_if_its_origin_is_unknown(monkeypatch):
+    monkeypatch.setattr(drivers, "OTHERS_SECONDS", 0.01)
+    graph = abc()
+    with ThreadPoolExecutor(1) as pool, closing(graph.stream({}, T)) as stream:
+        next(stream)
+        with pytest.raises(ThreadBusyError, match="not been read"):
+            pool.submit(graph.update_state, T, {"note": "x"}).result(WAIT)
+        with pytest.raises(RunTimeoutError):
+            pool.submit(graph.invoke, {}, T, deadline=0.6).result(WAIT)
+        assert len(list(stream)) == 2
+
+
+def test_a_call_that_the_loop_does_not_wait_for_queues_behind_a_slow_node(monkeypatch):
+    monkeypatch.setattr(drivers, "OWN_LOOP_SECONDS", 0)
+
+    async def slow(state):
+        await asyncio.sleep(0.6)  # Long enough for the queue to be looked at twice.
+
+    async def main():
+        graph = chain(InMemorySaver(), a=says("a"), b=slow, c=says("c"))
+        chunks = graph.astream({}, T)
+        calls = [asyncio.create_task(graph.aupdate_state(T, {"log": ["x"]})) async for each in chunks if "a" in each]
+        await calls[0]
+        return graph.get_state(T).values
+
+    assert asyncio.run(main()) == {"log": ["a", "c", "x"]}
+
+
+def test_a_slow_reader_that_keeps_reading_is_waited_for(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(opening, "system_clock", SimpleNamespace(now=lambda: now[0]))
+    graph, queued = chain(InMemorySaver(), **{name: says(name) for name in "abcd"}), None
+    for _ in graph.stream({}, T):
+        queued = queued or graph.start({}, T)
+        now[0] += 0.6 * drivers.OWN_LOOP_SECONDS
+        time.sleep(0.3)
+    assert queued.result(WAIT) == {"log": list("abcdabcd")}
+
+
+def test_a_pool_thread_that_once_read_a_stream_may_queue_behind_it():
+    graph = abc()
+    stream = graph.stream({}, T)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(contextvars.Context().run, next, stream).result(WAIT)
+        queued = pool.submit(graph.invoke, {}, T)
+        until(lambda: queued.done() or len(graph.guardian.runs) == 2)
+        list(stream)
+        assert queued.result(WAIT) == {"log": list("abcabc")}
