@@ -185,9 +185,10 @@ class NodeActor(SenderDrained):
         is_spoilt = is_crash or attempt in self.abandoned or not instance.is_ready
         if is_spoilt and instance is self.instance:
             self._drop_instance()
-            if is_crash or (not instance.is_ready and attempt.ended is not None):
+            has_failed_to_start = not instance.is_ready and attempt.ended is not None
+            if (is_crash or has_failed_to_start) and (budget := self.admission.restarts):
                 self.tally.restarts += 1
-                self.admission.restarts.crashed(now)  # type: ignore[union-attr]
+                budget.crashed(now, in_call=instance.is_ready)
                 log("warning", "node instance crashed", graph=self.setting.name, node=self.name)
         if attempt.ended is not None or attempt.started is None:
             instance.leave(attempt)
@@ -223,8 +224,7 @@ class NodeActor(SenderDrained):
                 self._launch(task, now)
             elif type(order) is Settle:
                 if order.error is not None:
-                    self.tally.failed += bool(task.attempts)
-                    self.tally.refused += not task.attempts
+                    self.tally.count_failure(task.attempts)
                 self._settle(task, order.error)
             elif type(order) is Retry:
                 self._announce_retry(task, order)
@@ -320,6 +320,7 @@ class NodeActor(SenderDrained):
         for part in (self.admission.restarts, self.admission.circuit):
             if part:
                 part.reset()
+        self.tally.recent_failures.clear()
         self.tally.restarts += 1
         self.advance()
 

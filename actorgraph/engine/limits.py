@@ -2,10 +2,14 @@
 
 from collections import deque
 from collections.abc import Hashable
+from dataclasses import replace
 from math import inf
 from typing import Literal
 
 from actorgraph.graph.policies import CircuitBreaker, RateLimit, RestartPolicy
+
+MAX_FAILED_STARTS = 5
+"""The restart budget of a node whose policy sets none."""
 
 
 class Circuit:
@@ -86,10 +90,14 @@ class RateWindow:
 
 
 class RestartBudget:
-    __slots__ = ("_crashes", "has_instance", "is_spent", "policy", "ready_at")
+    """When a stateful node may next build an instance."""
+
+    __slots__ = ("_counts_calls", "_crashes", "_limit", "has_instance", "is_spent", "policy", "ready_at")
 
     def __init__(self, policy: RestartPolicy) -> None:
-        self.policy = policy
+        self._counts_calls = policy.max_restarts is not None
+        self._limit = MAX_FAILED_STARTS if policy.max_restarts is None else policy.max_restarts
+        self.policy = replace(policy, max_restarts=self._limit)
         self.has_instance = False
         self.reset()
 
@@ -100,8 +108,12 @@ class RestartBudget:
         self.is_spent = False
         """Whether tasks are refused until then, and not kept waiting."""
 
-    def crashed(self, now: float) -> None:
+    def crashed(self, now: float, *, in_call: bool = False) -> None:
+        """An instance failed to start or, with `in_call`, failed on a task."""
+        if in_call and not self._counts_calls:
+            self.is_spent, self.ready_at = False, now + self.policy.interval(1)
+            return
         self._crashes = [*(when for when in self._crashes if when > now - self.policy.within), now]
-        self.is_spent = len(self._crashes) > self.policy.max_restarts
+        self.is_spent = len(self._crashes) > self._limit
         backoff = now + self.policy.interval(len(self._crashes))
         self.ready_at = self._crashes[0] + self.policy.within if self.is_spent else backoff

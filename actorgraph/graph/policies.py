@@ -77,9 +77,12 @@ class RetryPolicy(_Backoff):
 
 @dataclass(frozen=True, kw_only=True)
 class RestartPolicy(_Backoff):
-    """Replace a stateful node's instance after a crash, up to `max_restarts` times in `within` seconds."""
+    """Replace a stateful node's instance after a crash, up to `max_restarts` times in `within` seconds.
 
-    max_restarts: int = 5
+    A crash in a call may be the fault of one request. So unless `max_restarts` is set, only failed starts count.
+    """
+
+    max_restarts: int | None = None
     within: float = 60.0
     initial_interval: float = 0.1
     max_interval: float = 30.0
@@ -87,7 +90,8 @@ class RestartPolicy(_Backoff):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require("RestartPolicy", "max_restarts", self.max_restarts, 0, whole=True)
+        if self.max_restarts is not None:
+            require("RestartPolicy", "max_restarts", self.max_restarts, 0, whole=True)
         require("RestartPolicy", "within", self.within, 0, above=True)
         _require_filter("RestartPolicy", "restart_on", self.restart_on)
 

@@ -174,3 +174,22 @@ def test_a_failing_on_stop_hurts_nobody():
     graph.restart_node("work")
     assert graph.invoke({})["log"] == ["work"]
     assert graph.close() == []
+
+
+@pytest.mark.parametrize("policy", [None, RestartPolicy(within=600)])
+def test_bad_requests_do_not_take_the_node_down_by_default(client, policy):
+    clock = FakeClock(skip_waits=True)
+    graph, began = lone(client, restart_policy=policy).compile(clock=clock), clock.now()
+    for _ in range(20):
+        crash(graph)
+    assert graph.invoke({})["log"] == [21]
+    assert clock.now() - began == pytest.approx(20 * 0.1)
+
+
+def test_a_node_that_cannot_start_escalates_by_default(client):
+    graph = lone(partial(client, bad_starts=99)).compile(clock=FakeClock(skip_waits=True))
+    for _ in range(6):
+        with pytest.raises(ConnectionError):
+            graph.invoke({})
+    with pytest.raises(RestartLimitError, match="more than 5 times"):
+        graph.invoke({})
