@@ -13,13 +13,12 @@ import sys
 import time
 from contextlib import ExitStack
 from http.client import HTTPConnection
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 import actorgraph
 from actorgraph import END, START, InMemorySaver, StateGraph
 
 WARM_UP_SECONDS = 1.0
-CASES = {"long runs": (1000, False), "short runs": (3, False), "stored runs": (100, True)}
 FLAGS = "--disable-gpu --disable-quic --disable-background-networking --disable-component-update --disable-sync"
 
 
@@ -27,10 +26,27 @@ class State(TypedDict):
     left: int
 
 
-def countdown(is_stored):
-    builder = StateGraph(State).add_node("step", lambda state: {"left": state["left"] - 1}).add_edge(START, "step")
-    builder.add_conditional_edges("step", lambda state: "step" if state["left"] else END)
-    return builder.compile(InMemorySaver() if is_stored else None, recursion_limit=1000)
+class Case(NamedTuple):
+    steps: int
+    nodes: int = 1
+    is_stored: bool = False
+
+
+CASES = {
+    "long runs": Case(1000),
+    "short runs": Case(3),
+    "stored runs": Case(100, is_stored=True),
+    "200 nodes": Case(1000, nodes=200),
+}
+
+
+def countdown(case):
+    """A ring of nodes that each take one off, and that is left when nothing remains."""
+    names = [f"step{number}" for number in range(case.nodes)]
+    builder = StateGraph(State).add_sequence([(name, lambda state: {"left": state["left"] - 1}) for name in names])
+    first = names[0]
+    builder.add_edge(START, first).add_conditional_edges(names[-1], lambda state: first if state["left"] > 0 else END)
+    return builder.compile(InMemorySaver() if case.is_stored else None, recursion_limit=1000)
 
 
 def steps_per_second(graph, steps, seconds):
@@ -72,8 +88,7 @@ def read_for_ever(port, in_browser):
 
 
 def one_round(case, is_watched, options):
-    steps, is_stored = CASES[case]
-    graph, reader = countdown(is_stored), None
+    graph, steps, reader = countdown(case), case.steps, None
     with ExitStack() as stack:
         if is_watched:
             port = stack.enter_context(actorgraph.serve(graph)).port
@@ -98,12 +113,12 @@ def main():
     if options.read:
         read_for_ever(options.read, options.browser)
     print("| Case | Steps a second | Watched | Median drop | Range |\n|---|---|---|---|---|")
-    for case in CASES:
+    for name, case in CASES.items():
         pairs = [(one_round(case, False, options), one_round(case, True, options)) for _ in range(options.rounds)]
         alone, watched = (statistics.median(rates) for rates in zip(*pairs, strict=True))
         drops = [1 - after / before for before, after in pairs]
         spread = f"{min(drops):.1%} to {max(drops):.1%}"
-        print(f"| {case} | {alone:,.0f} | {watched:,.0f} | {statistics.median(drops):.1%} | {spread} |", flush=True)
+        print(f"| {name} | {alone:,.0f} | {watched:,.0f} | {statistics.median(drops):.1%} | {spread} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import threading
 from collections import Counter, deque
 
 from actorgraph.actors.mailbox import ThreadDrained
-from actorgraph.actors.tallies import Histogram, NodeTally
+from actorgraph.actors.tallies import Histogram, NodeTally, RecentFailures
 
 BATCH = 4096
 PLANNED = "(planned)"
@@ -23,10 +23,15 @@ class MetricsActor(ThreadDrained):
         self.run_seconds = Histogram()
         self.runs: Counter[str] = Counter()
         """By outcome."""
+        self.recent_failures = RecentFailures()
         self.nodes: dict[str, NodeTally] = {}
 
     def tally(self, node: str) -> NodeTally:
         return self.nodes.get(node) or self.nodes.setdefault(node, NodeTally())
+
+    @property
+    def successes(self) -> int:
+        return self.runs["done"] + self.runs["paused"]
 
     def nudge(self) -> None:
         if not self.letters:
@@ -46,3 +51,5 @@ class MetricsActor(ThreadDrained):
             outcome, seconds = self.endings.popleft()
             self.runs[outcome] += 1
             self.run_seconds.observe(seconds)
+            if outcome == "failed":
+                self.recent_failures.add(self.successes)

@@ -1,16 +1,17 @@
 """The calls that say how a graph is doing. Each is safe on any thread, and no stuck actor can hang one."""
 
+from math import inf
 from typing import TYPE_CHECKING, Any
 
+from actorgraph.actors.checkpoint import CheckpointActor
 from actorgraph.api import configs
 from actorgraph.api.base import State
-from actorgraph.api.insight.health import Health, health_of, overview
-from actorgraph.api.insight.node_reasons import Reason
+from actorgraph.api.insight.health import SLOW_AFTER, Health, health_of, overview
 from actorgraph.api.insight.run_reasons import run_reason, store_trouble
 from actorgraph.api.insight.stacks import Stacks
-from actorgraph.api.insight.survey import PATIENCE, aside
+from actorgraph.api.insight.survey import PATIENCE, in_background
 from actorgraph.api.insight.thread_reasons import thread_reason, unknown_thread
-from actorgraph.api.insight.wording import cause, count, encodable
+from actorgraph.api.insight.wording import Reason, cause, count, encodable
 from actorgraph.api.recovery import Recovering
 from actorgraph.errors import ActorGraphError
 from actorgraph.store.records import Address
@@ -23,9 +24,9 @@ if TYPE_CHECKING:
 class Observing(Recovering[State]):
     def metrics(self) -> str:
         """This graph's metrics as Prometheus text. They count everything that finished before the call."""
-        from prometheus_client import generate_latest
+        from actorgraph.api.insight.exporting import text_of
 
-        return generate_latest(self.collector()).decode()
+        return text_of(self.guardian, self.checkpoints)
 
     def collector(self) -> "Collector":
         """A prometheus_client collector of this graph alone. To share a registry, use `register_metrics`."""
@@ -43,8 +44,9 @@ class Observing(Recovering[State]):
 
         collector_in(REGISTRY if registry is None else registry).add(self.guardian, self.checkpoints)
 
-    def health(self, *, slow_after: float = 60.0) -> Health:
+    def health(self, *, slow_after: float = SLOW_AFTER) -> Health:
         """The nodes, live runs and store as they are now. A call that has run `slow_after` seconds counts as hung."""
+        self.guardian.metrics.catch_up(PATIENCE)
         return health_of(self.guardian, self.checkpoints, slow_after)
 
     def why(self, id: Any = None) -> str:
@@ -64,27 +66,22 @@ class Observing(Recovering[State]):
         return Reason(kind, f"{text[:-1]}; the thread has {count(queued, 'more run')} queued." if queued else text)
 
     def _stored_reason(self, thread_id: str) -> Reason:
-        unknown = unknown_thread(thread_id)
         if (store := self.checkpoints) is None:
-            return unknown
+            return unknown_thread(thread_id)
         try:
-            reason = aside(lambda: self._read_reason(thread_id)).result(5 * PATIENCE)
+            reason = in_background(lambda: self._read_reason(store, thread_id)).result(5 * PATIENCE)
         except Exception as error:
             fault = "the store does not answer" if type(error) is TimeoutError else cause(str(error) or repr(error))
             return Reason("store", encodable(f"Thread {thread_id!r} cannot be read: {fault}."))
-        if reason and reason.kind == "crashed" and Address(thread_id).head in store.owners.queues:
-            return Reason("elsewhere", f"Thread {thread_id!r} is held by another graph or call of this process.")
-        if (reason is None or reason.kind == "crashed") and (trouble := store_trouble(store, float("inf"))):
-            state = "is not stored" if reason is None else "is unfinished"
+        if reason.kind in ("unknown", "crashed") and (trouble := store_trouble(store, inf)):
+            state = "is not stored" if reason.kind == "unknown" else "is unfinished"
             return Reason("store", f"Thread {thread_id!r} {state}, and the store is failing: {trouble}.")
-        return reason or unknown
+        return reason
 
-    def _read_reason(self, thread_id: str) -> Reason | None:
-        reader, address, misfit = self._checkpoints("why").reader, Address(thread_id), None
-        head, _ = reader.head(address)
+    def _read_reason(self, store: CheckpointActor, thread_id: str) -> Reason:
+        misfit = None
         try:
-            if head and (head.given is None or head.given.graph == self.name):
-                self._check(self, address)
+            self._check(self, Address(thread_id))
         except ActorGraphError as error:
             misfit = str(error)
-        return thread_reason(reader.saver, thread_id, misfit=misfit, locks=self.checkpointer)
+        return thread_reason(store, thread_id, graph=self.name, misfit=misfit)

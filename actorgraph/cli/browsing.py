@@ -5,9 +5,8 @@ from argparse import Namespace
 from itertools import islice
 from typing import Any
 
-from actorgraph.api.compiled import CompiledGraph
-from actorgraph.api.insight.node_reasons import Reason
-from actorgraph.api.insight.thread_reasons import thread_reason
+from actorgraph.actors.checkpoint import checkpoint_actor
+from actorgraph.api.insight.thread_reasons import next_names, other_graph, thread_reason
 from actorgraph.api.insight.wording import cause, count
 from actorgraph.cli.loading import is_address, load_graph, open_store
 from actorgraph.cli.report import Exit, Failure, Report, brief, escaped, moment, table
@@ -56,9 +55,9 @@ def show(arguments: Namespace) -> Report:
         reader, address = StoreReader(saver, lenient=True), Address(arguments.thread)
         head, position = find(reader, arguments.thread, arguments.checkpoint)
         memories = reader.memories(address, position).values()
-        reason = thread_reason(saver, arguments.thread)
+        reason = thread_reason(checkpoint_actor(saver), arguments.thread)
     asked = [each for memory in memories if not memory.result for each in memory.interrupts]
-    data: dict[str, Any] = _summary(head) | _checkpoint(position) | {"why": reason and reason.text}
+    data: dict[str, Any] = _summary(head) | _checkpoint(position) | {"why": reason.text}
     data["interrupts"] = [{"id": each.id, "value": each.value} for each in asked]
     lines: list[str] = [data["why"], "", f"checkpoint {position.record.seq}, step {data['step']}, {data['created_at']}"]
     lines += [f"next: {', '.join(data['next'])}"] if data["next"] else []
@@ -76,7 +75,7 @@ def _checkpoint(position: Position, *, with_values: bool = True) -> dict[str, An
         "source": record.source,
         "created_at": moment(record.created),
         "ran": record.ran,
-        "next": [each if isinstance(each, str) else each[0] for each in record.next],
+        "next": next_names(position),
         **({"values": position.values} if with_values else {}),
     }
 
@@ -87,43 +86,33 @@ def history(arguments: Namespace) -> Report:
         find(reader, arguments.thread)
         positions = islice(reader.history(Address(arguments.thread)), arguments.limit)
         found = [_checkpoint(each, with_values=arguments.values) for each in positions]
-    rows = (
-        (
-            *(int(each["checkpoint_id"]), each["step"], each["source"], each["created_at"]),
-            *(", ".join(each["ran"]), ", ".join(each["next"])),
-            *([brief(each["values"])] if arguments.values else []),
-        )
-        for each in found
-    )
-    header = ("CHECKPOINT", "STEP", "SOURCE", "CREATED", "RAN", "NEXT", *["VALUES"] * arguments.values)
-    return Report(found, table(header, rows))
+    header = ["CHECKPOINT", "STEP", "SOURCE", "CREATED", "RAN", "NEXT", *(["VALUES"] if arguments.values else [])]
+    return Report(found, table(header, map(_history_row, found)))
+
+
+def _history_row(checkpoint: dict[str, Any]) -> list[object]:
+    row = [int(checkpoint["checkpoint_id"]), checkpoint["step"], checkpoint["source"], checkpoint["created_at"]]
+    row += [", ".join(checkpoint["ran"]), ", ".join(checkpoint["next"])]
+    return [*row, brief(checkpoint["values"])] if "values" in checkpoint else row
 
 
 def why(arguments: Namespace) -> Report:
     with open_store(arguments.source) as saver:
-        reader = StoreReader(saver, lenient=True)
+        store, reader = checkpoint_actor(saver), StoreReader(saver, lenient=True)
         graph = load_graph(arguments.graph).with_config(checkpointer=saver) if arguments.graph else None
         if arguments.thread is None:
             heads = sorted((head for head in reader.heads() if head.status != "done"), key=thread_id_of)
         else:
             heads = [find(reader, arguments.thread)[0]]
-        if graph:
-            reasons = _explained_by(graph, heads, arguments.shared_store)
-        else:
-            reasons = [thread_reason(saver, thread_id_of(head), quotes=True) for head in heads]
-    lines = [reason.text for reason in reasons if reason] or ["Every thread has finished."]
-    kind = {"kind": reasons[0].kind} if arguments.thread is not None and reasons[0] else {}
+        reasons = [
+            graph.explain(thread_id_of(head))
+            if graph and not (arguments.shared_store and other_graph(head, graph.name))
+            else thread_reason(store, thread_id_of(head), graph=graph.name if graph else None, quotes=True)
+            for head in heads
+        ]
+    lines = [reason.text for reason in reasons] or ["Every thread has finished."]
+    kind = {} if arguments.thread is None else {"kind": reasons[0].kind}
     return Report({"why": "\n".join(lines), **kind}, lines)
-
-
-def _explained_by(graph: CompiledGraph[Any], heads: list[Head], is_shared: bool) -> list[Reason | None]:
-    """`explain` passes over the fit of threads stored under another graph's name, as a renamed graph's are."""
-    foreign = {thread_id_of(head) for head in heads if head.given and head.given.graph != graph.name}
-    misfits = dict(graph.check_threads(every_graph=True)) if foreign and not is_shared else {}
-    return [
-        thread_reason(graph.checkpointer, name, misfit=misfits[name]) if name in misfits else graph.explain(name)
-        for name in map(thread_id_of, heads)
-    ]
 
 
 def draw(arguments: Namespace) -> Report:

@@ -41,7 +41,7 @@ class Ticket(TypedDict, total=False):
 
 
 class Traffic:
-    """The desk's weather, and its customers."""
+    """The desk's nodes, the script of their faults, and its customers."""
 
     def __init__(self) -> None:
         self.luck, self._began = Random(7), time.monotonic()
@@ -60,7 +60,8 @@ class Traffic:
                 return
             refund = self.luck.randrange(20, 400) if self.luck.random() < 0.08 else 0
             graph.start({"question": self.luck.choice(_QUESTIONS), "refund": refund}, _config(thread_id))
-            refunds += [(now + _APPROVAL_SECONDS, thread_id)] if refund else []
+            if refund:
+                refunds.append((now + _APPROVAL_SECONDS, thread_id))
             if refunds and refunds[0][0] <= now:
                 with suppress(ActorGraphError):  # The ticket failed, or is still on its way to the question.
                     graph.start(Command(resume=True), _config(refunds.popleft()[1]))

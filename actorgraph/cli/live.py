@@ -10,8 +10,7 @@ from urllib.parse import parse_qs, urlencode, urlsplit
 
 import msgspec
 
-from actorgraph.api.insight.health import Health, overview
-from actorgraph.api.insight.thread_reasons import unknown_thread
+from actorgraph.api.insight.health import Health, NodeHealth, overview
 from actorgraph.api.insight.wording import cause, count, span
 from actorgraph.cli.report import Exit, Failure, Report, table
 
@@ -27,18 +26,16 @@ def is_url(text: str) -> bool:
 def status(arguments: Namespace) -> Report:
     health = _health(arguments)
     nodes = sorted(health.nodes.values(), key=lambda node: (node.status == "ok", -node.waiting))
-    rows = (
-        (
-            *(node.name, node.status, node.running, node.waiting, node.circuit, node.succeeded),
-            *(node.failed + node.refused, node.restarts),
-            None if node.mean_seconds is None else span(node.mean_seconds),
-            node.last_error and cause(node.last_error, 60),
-        )
-        for node in nodes
-    )
     title = f"{health.graph} (version {health.version}): {health.status}, {count(health.live_runs, 'live run')}"
-    lines = [title, "", *table(_NODE_COLUMNS, rows), "", *overview(health)]
+    lines = [title, "", *table(_NODE_COLUMNS, map(_node_row, nodes)), "", *overview(health)]
     return Report(health, lines, Exit.OK if health.status == "ok" else Exit.TROUBLE)
+
+
+def _node_row(node: NodeHealth) -> list[object]:
+    load = [node.name, node.status, node.running, node.waiting, node.circuit]
+    mean = None if node.mean_seconds is None else span(node.mean_seconds)
+    last_error = node.last_error and cause(node.last_error, 60)
+    return [*load, node.succeeded, node.failed + node.refused, node.restarts, mean, last_error]
 
 
 def why(arguments: Namespace) -> Report:
@@ -49,8 +46,7 @@ def why(arguments: Namespace) -> Report:
     answer = _get(arguments, f"/api/why?{query}")
     if not isinstance(sentence := answer.get("why"), str):
         raise _no_dashboard(arguments.source)
-    is_unknown = sentence == unknown_thread(arguments.thread).text
-    return Report(answer, [sentence], Exit.NOT_FOUND if is_unknown else Exit.OK)
+    return Report(answer, [sentence], Exit.NOT_FOUND if answer.get("kind") == "unknown" else Exit.OK)
 
 
 def _health(arguments: Namespace) -> Health:
@@ -73,8 +69,8 @@ def _get(arguments: Namespace, path: str) -> dict[str, Any]:
     except ValueError:
         answer = None
     if status == 401:
-        fault = f"refused the token from {origin}.\nGive the one that was passed to serve(), in"
-        fault = fault if token else "needs its token.\nGive it in"
+        refused = f"refused the token from {origin}.\nGive the one that was passed to serve(), in"
+        fault = refused if token else "needs its token.\nGive it in"
         raise Failure(Exit.UNAVAILABLE, f"{url} {fault} {TOKEN_VARIABLE} or --token.")
     if not isinstance(answer, dict):
         raise _no_dashboard(url)

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import msgspec
 from wcwidth import wcswidth
 
+from actorgraph.api.insight.wording import clip
+
 _INVISIBLE = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
 
 
@@ -56,8 +58,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
 
 
 def brief(value: Any, limit: int = 200) -> str:
-    text = json.dumps(plain(value), ensure_ascii=False)
-    return text if len(text) <= limit else text[: limit - 1] + "…"
+    return clip(json.dumps(plain(value), ensure_ascii=False), limit)
 
 
 def moment(seconds: float) -> str:

@@ -23,7 +23,7 @@ def dashboard(arguments: Namespace) -> None:
         open_store(arguments.store) as saver,
         serve_store(saver, **_options(arguments)) as server,
     ):
-        _announce(server, arguments)
+        _announce(server.url, arguments)
         stopped.wait(arguments.seconds)
 
 
@@ -36,7 +36,7 @@ def demo(arguments: Namespace) -> None:
         support_desk(traffic) as graph,
         serve(graph, **_options(arguments)) as server,
     ):
-        _announce(server, arguments)
+        _announce(server.url, arguments)
         traffic.drive(graph, stopped, arguments.seconds)
         graph.close(timeout=2)
 
@@ -45,8 +45,8 @@ def _options(arguments: Namespace) -> dict[str, Any]:
     return {"host": arguments.host, "port": arguments.port, "token": arguments.token or os.environ.get(TOKEN_VARIABLE)}
 
 
-def _announce(server: Any, arguments: Namespace) -> None:
-    Report({"url": server.url}, [f"The dashboard is at {server.url}  (Ctrl-C stops it)"]).show(arguments.json)
+def _announce(url: str, arguments: Namespace) -> None:
+    Report({"url": url}, [f"The dashboard is at {url}  (Ctrl-C stops it)"]).show(arguments.json)
 
 
 @contextmanager

@@ -10,7 +10,8 @@ from actorgraph.actors.tallies import describe
 from actorgraph.api import configs
 from actorgraph.api.compiled import CompiledGraph
 from actorgraph.api.configs import Config
-from actorgraph.api.insight.survey import aside
+from actorgraph.api.insight.survey import in_background
+from actorgraph.api.insight.thread_reasons import other_graph
 from actorgraph.commands import Command
 from actorgraph.dashboard.exchange import Refusal
 from actorgraph.errors import ActorGraphError, ResumeError, ThreadBusyError
@@ -68,7 +69,7 @@ class Controls:
                 with self._resuming:  # Two clicks on one gate must not pass the next gate too.
                     return self._resume(order)
             node = order.needs("node")
-            aside(lambda: getattr(self._graph, order.action)(node)).result(_PATIENCE)
+            in_background(lambda: getattr(self._graph, order.action)(node)).result(_PATIENCE)
         except TimeoutError:
             raise Refusal(504, "the node's actor has not obeyed yet. The order stays in its mailbox.") from None
         except ActorGraphError as error:
@@ -107,8 +108,11 @@ class Controls:
     def _paused_head(self, thread: str) -> Head:
         store = self._graph.checkpoints
         head = store.reader.head(Address(thread))[0] if store else None
-        if head is None or (head.given and head.given.graph != self._graph.name):
+        if head is None:
             raise Refusal(404, f"this graph has no thread {thread!r}.")
+        if owner := other_graph(head, self._graph.name):
+            remedy = "Use that graph's dashboard or, after a rename, continue the thread with invoke()."
+            raise Refusal(404, f"thread {thread!r} last ran under the graph name {owner!r}.\n{remedy}")
         if head.status != "paused":
             raise Refusal(409, f"thread {thread!r} is {head.status}, not paused. It may have been answered already.")
         return head

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct, field, to_builtins
 
-from actorgraph.dashboard.previews import clip
+from actorgraph.api.insight.wording import clip
 
 MAX_EVENTS, MAX_SAMPLES = 200, 300
 MAX_RUNS, MAX_FAILED_RUNS, MAX_LIVE_RUNS = 100, 50, 500

@@ -8,9 +8,11 @@ from msgspec import to_builtins
 
 from actorgraph.actors.supervisor import Supervisor
 from actorgraph.api.compiled import CompiledGraph
-from actorgraph.api.insight.health import NodeHealth, health_of
+from actorgraph.api.insight.health import SLOW_AFTER, NodeHealth, RunHealth, health_of
+from actorgraph.api.insight.node_reasons import attempts_of
 from actorgraph.api.insight.run_reasons import run_reason, step_of, unfinished
 from actorgraph.api.insight.stacks import Stacks
+from actorgraph.api.insight.thread_reasons import lenient_reader
 from actorgraph.dashboard.controls import Controls, Suppliers, order_in
 from actorgraph.dashboard.exchange import Refusal
 from actorgraph.dashboard.history import MAX_SPANS, EventLog, Span, Timeline
@@ -19,10 +21,9 @@ from actorgraph.dashboard.recorder import PER_SECOND, Recorder, Recording
 from actorgraph.dashboard.sampler import Sampler
 from actorgraph.dashboard.threads import ThreadLister, structure_of
 from actorgraph.logs import log
-from actorgraph.store.reading import StoreReader
 
-_SLOW_SECONDS, _WAITING_SECONDS, _RECENT_SECONDS = 60.0, 1.0, 30.0
-_MAX_WAITING, _MAX_CALLS = 20, 64
+_WAITING_SECONDS, _RECENT_SECONDS = 1.0, 30.0
+_MAX_WAITING = 20
 _TONES = ("bad", "warn", "busy", "ok", "idle")
 _TROUBLES = {"hung": "hung", "circuit": "circuit open", "restart": "restarting", "mailbox": "mailbox full"}
 _NODE_FIELDS = (
@@ -38,22 +39,18 @@ class LiveGraph:
         self._recorder = Recorder(previewer, self._events)
         self._sampler = Sampler(graph.guardian, self._events, self._recorder)
         self._controls = Controls(graph, suppliers)
-        reader = graph.checkpoints and StoreReader(graph.checkpoints.reader.saver, lenient=True)
-        self._threads = ThreadLister(reader, previewer, graph.name) if reader else None
+        store = graph.checkpoints
+        self._threads = ThreadLister(lenient_reader(store), previewer, graph.name) if store else None
 
     def close(self) -> None:
         self._sampler.stop()
 
     def overview(self, after_event: int, after_sample: int) -> dict[str, Any]:
         self._sampler.keep_going()
-        health = health_of(self._guardian, None, _SLOW_SECONDS)  # Without the store, which could be slow to read.
+        health = health_of(self._guardian, None, SLOW_AFTER)  # Without the store, which could be slow to read.
         nodes = [self._node_row(node) for node in health.nodes.values()]
         nodes.sort(key=lambda row: (_TONES.index(row["tone"]), -row["queued"], -row["failed"], row["name"]))
-        waiting = [
-            {"id": run.id, "thread": run.thread_id, "seconds": run.seconds, "why": run.why, "tone": _tone(run.seconds)}
-            for run in health.runs[:_MAX_WAITING]
-            if run.seconds >= _WAITING_SECONDS
-        ]
+        waiting = [_waiting_row(run) for run in health.runs[:_MAX_WAITING] if run.seconds >= _WAITING_SECONDS]
         sampled = f"Runs are sampled past {PER_SECOND} runs and attempts a second. Counts and charts cover them all."
         return {
             "name": health.graph,
@@ -61,6 +58,7 @@ class LiveGraph:
             "is_store": False,
             "shape": self._guardian.edits,
             "trouble": self.trouble(),
+            "is_degraded": health.status == "degraded",
             "active": health.live_runs,
             "failed": self._guardian.metrics.runs["failed"],
             "nodes": nodes,
@@ -88,16 +86,12 @@ class LiveGraph:
 
     def timeline(self, run: str) -> dict[str, Any]:
         live = next((each for each in list(self._guardian.runs) if each.id == run), None)
-        recording = self._recorder.live.get(run)
-        timeline = (
-            recording.timeline if recording else next((t for t in self._recorder.timelines() if t.id == run), None)
-        )
-        if timeline is None and live is None:
-            raise Refusal(404, "This run has ended, and its timeline is not among those kept.")
-        if timeline is None and live:
+        recording, timeline = self._recorder.live.get(run), self._recorder.timeline(run)
+        if timeline is None:
+            if live is None:
+                raise Refusal(404, "This run has ended, and its timeline is not among those kept.")
             began = time.time() - (live.now() - live.began)
             timeline = Timeline(run, live.request.thread_id, began, note="This run is not being recorded.")
-        assert timeline
         shown: dict[str, Any] = timeline.in_full() | {"why": live and run_reason(live, Stacks()).text}
         if recording and live:
             shown["spans"] = _until_now(shown["spans"], recording, live)
@@ -108,19 +102,18 @@ class LiveGraph:
         found = self._guardian.topology.nodes.get(node)
         if found is None or (actor := found.actor) is None:
             return []
-        attempts = [*list(actor.abandoned), *(task.attempt for task in list(actor.admission.running)[:_MAX_CALLS])]
         stacks, now = Stacks(), self._guardian.setting.now()
         ages: dict[tuple[str, ...], list[float]] = {}
-        for attempt in attempts:
-            if attempt and (started := attempt.started) is not None and (lines := stacks.of(attempt)):
+        for attempt in (*list(actor.abandoned), *attempts_of(actor)):
+            if (started := attempt.started) is not None and (lines := stacks.of(attempt)):
                 ages.setdefault(tuple(map(str, lines)), []).append(now - started)
         return [{"lines": lines, "calls": len(each), "seconds": max(each)} for lines, each in ages.items()]
 
     def approvals(self) -> dict[str, Any]:
-        return self._threads.approvals() if self._threads else {"approvals": [], "total": 0}
+        return self._threads.approvals() if self._threads else {"approvals": [], "total": 0, "note": ""}
 
-    def health(self) -> Any:
-        return to_builtins(self._graph.health())
+    def health(self) -> dict[str, Any]:
+        return dict(to_builtins(self._graph.health()))
 
     def why(self, thread_id: str | None) -> dict[str, str]:
         if not thread_id:
@@ -146,11 +139,13 @@ class LiveGraph:
         log("warning", "dashboard control", graph=self._graph.name, action=order.action, target=target)
 
 
-def _tone(seconds_waited: float) -> str:
-    return "warn" if seconds_waited >= _RECENT_SECONDS else "busy"
+def _waiting_row(run: RunHealth) -> dict[str, Any]:
+    tone = "warn" if run.seconds >= _RECENT_SECONDS else "busy"
+    return {"id": run.id, "thread": run.thread_id, "seconds": run.seconds, "why": run.why, "tone": tone}
 
 
 def _condition(node: NodeHealth) -> tuple[str, str]:
+    """The tone and the words of a node's badge."""
     if node.status == "circuit" and node.circuit == "half_open":
         return "warn", "probing"
     if node.status == "paused":

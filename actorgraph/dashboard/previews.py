@@ -14,6 +14,7 @@ from uuid import UUID
 
 from msgspec import Struct
 
+from actorgraph.api.insight.wording import clip
 from actorgraph.commands import Overwrite
 from actorgraph.state.copies import fields_of, is_model
 
@@ -25,10 +26,6 @@ _SECRET = re.compile(
 )
 _PRINTABLE = (date, time, timedelta, Decimal, UUID, PurePath)
 _MAX_DEPTH = 6
-
-
-def clip(text: str, limit: int) -> str:
-    return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
 class Previewer:

@@ -13,13 +13,15 @@ from actorgraph.actors.guardian import Guardian
 from actorgraph.actors.supervisor import Supervisor
 from actorgraph.actors.tallies import describe
 from actorgraph.actors.watchers import Watcher
+from actorgraph.api.insight.wording import clip
 from actorgraph.commands import GraphInterrupt
 from actorgraph.dashboard.history import MAX_FAILED_RUNS, MAX_KEYS, MAX_LIVE_RUNS, MAX_RUNS, EventLog, Span, Timeline
-from actorgraph.dashboard.previews import Previewer, clip
+from actorgraph.dashboard.previews import Previewer
 
 PER_SECOND = 100
 """How many runs and attempts are recorded each second, on average."""
 _SAVED_SECONDS, _OWED_SECONDS = 20.0, 2.0
+"""How much of that budget can be saved up for a burst, and how far it can be overdrawn."""
 _FREE_ATTEMPTS, _CALM_PER_SECOND = 16, 10
 """A run that stays within these is never cut off, whatever is left of the budget."""
 
@@ -80,6 +82,11 @@ class Recorder(Watcher):
             if guardian.watchers is watchers:  # Or else a watcher that was just added would be lost.
                 guardian.watchers = others
 
+    def timeline(self, run_id: str) -> Timeline | None:
+        if recording := self.live.get(run_id):
+            return recording.timeline
+        return next((each for each in self.timelines() if each.id == run_id), None)
+
     def timelines(self) -> list[Timeline]:
         """Newest first."""
         live = [each.timeline for each in list(self.live.values())[-MAX_RUNS:]]
@@ -107,10 +114,10 @@ class Recorder(Watcher):
         if recording := self.live.get(run.id):
             timeline = recording.timeline
             timeline.seconds, timeline.error = recording.elapsed(), None if run.error is None else describe(run.error)
-            self._file(recording, run.status, "cancelled")
+            self._archive(recording, run.status, open_spans_as="cancelled")
 
-    def _file(self, recording: Recording, status: str, of_open_spans: str) -> None:
-        recording.end_all(of_open_spans)
+    def _archive(self, recording: Recording, status: str, *, open_spans_as: str) -> None:
+        recording.end_all(open_spans_as)
         recording.timeline.status = status
         (self._failed if status == "failed" else self._ended).append(recording.timeline)
         self.live.pop(recording.timeline.id, None)
@@ -126,7 +133,7 @@ class Recorder(Watcher):
             task.run.unwatch(self)
             self.is_sampling = True
             recording.timeline.note = "This run went too fast to record in full, so its timeline stops here."
-            self._file(recording, "cut", "cut")
+            self._archive(recording, "cut", open_spans_as="cut")
 
     def attempt_ended(self, task: Task, attempt: Attempt) -> None:
         if entry := attempt.extras.watched.pop(self, None):
@@ -189,4 +196,4 @@ class Recorder(Watcher):
     def _previews(self, writes: Iterable[tuple[str, Any]]) -> list[tuple[str, str]]:
         first = list(islice(writes, MAX_KEYS + 1))
         shown = [(clip(str(key), 60), self._previewer.text(str(key), value)) for key, value in first[:MAX_KEYS]]
-        return shown + [("…", "and more keys")] * (len(first) > MAX_KEYS)
+        return [*shown, ("…", "and more keys")] if len(first) > MAX_KEYS else shown

@@ -6,33 +6,36 @@ from typing import Any
 
 from actorgraph.actors.checkpoint import checkpoint_actor
 from actorgraph.api.insight.survey import STATUSES
-from actorgraph.api.insight.thread_reasons import thread_reason
+from actorgraph.api.insight.thread_reasons import lenient_reader, thread_reason
+from actorgraph.api.insight.wording import clip
 from actorgraph.commands import START
 from actorgraph.dashboard.exchange import Refusal
 from actorgraph.dashboard.history import MAX_KEYS, MAX_SPANS, Span, Timeline
-from actorgraph.dashboard.previews import Previewer, clip
+from actorgraph.dashboard.previews import Previewer
 from actorgraph.dashboard.threads import MAX_THREADS, ThreadLister, structure_of
 from actorgraph.state.channels import Values
 from actorgraph.state.copies import same
-from actorgraph.store.reading import Position, StoreReader, thread_id_of
+from actorgraph.store.checkpointer import Checkpointer
+from actorgraph.store.reading import Position, thread_id_of
 from actorgraph.store.records import Address, Head, digest
 
 _MAX_WAITING = 10
 
 
 class StoredThreads:
-    def __init__(self, saver: Any, previewer: Previewer) -> None:
-        self._saver, self._previewer = saver, previewer
-        self._reader = StoreReader(checkpoint_actor(saver).reader.saver, lenient=True)
+    def __init__(self, saver: Checkpointer, previewer: Previewer) -> None:
+        self._store, self._previewer = checkpoint_actor(saver), previewer
+        self._reader = lenient_reader(self._store)
+        self._name = getattr(getattr(saver, "path", None), "name", type(saver).__name__)
         self._threads = ThreadLister(self._reader, previewer)
         self._last_shown: tuple[Head, dict[str, Any]] | None = None
 
     def overview(self, after_event: int, after_sample: int) -> dict[str, Any]:
-        statuses, newest, _ = self._threads.listing()
+        statuses, newest, *_ = self._threads.listing()
         unfinished = [head for head in reversed(newest) if head.status == "running"][:_MAX_WAITING]
         total = statuses.total()
         return {
-            "name": getattr(getattr(self._saver, "path", None), "name", type(self._saver).__name__),
+            "name": self._name,
             "instance": "store",
             "is_store": True,
             "threads": {status: statuses[status] for status in STATUSES},
@@ -107,11 +110,10 @@ class StoredThreads:
     def why(self, thread_id: str | None) -> dict[str, str]:
         if not thread_id:
             raise Refusal(400, "a store can say only why one thread waits.\nAdd ?thread=ID to the address.")
-        reason = thread_reason(self._reader.saver, thread_id, locks=self._saver)
-        kind, text = reason or ("unknown", f"The store has no thread {thread_id!r}.")
+        kind, text = thread_reason(self._store, thread_id)
         return {"why": text, "kind": kind}
 
-    def health(self) -> Any:
+    def health(self) -> dict[str, Any]:
         raise Refusal(404, "this dashboard shows a store, which has no nodes or live runs.\nAsk the application's.")
 
     def metrics(self) -> str:

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping
 from heapq import heappush, heappushpop
 from typing import Any, NamedTuple
 
+from actorgraph.api.insight.health import left_out
+from actorgraph.api.insight.thread_reasons import next_names, other_graph
 from actorgraph.commands import START
 from actorgraph.dashboard.previews import Previewer
 from actorgraph.errors import ActorGraphError
@@ -23,12 +25,19 @@ class Listing(NamedTuple):
     newest: list[Head]
     approvals: list[dict[str, Any]]
     """Of the `MAX_APPROVALS` threads that have waited longest."""
+    other_graphs: Counter[str]
+    """By graph name, the unfinished threads that are left out of the rest."""
+
+
+_Ranked = tuple[float, bytes, Head]
 
 
 class ThreadLister:
+    """Lists the threads of the graph named `graph` or, with None, of every graph."""
+
     def __init__(self, reader: StoreReader, previewer: Previewer, graph: str | None = None) -> None:
         self._reader, self._previewer, self._graph = reader, previewer, graph
-        self._latest = Listing(Counter(), [], [])
+        self._latest = Listing(Counter(), [], [], Counter())
         self._fresh_until = 0.0
         self._reading = threading.Lock()
         self._asked: dict[tuple[bytes, float], list[dict[str, Any]]] = {}
@@ -49,22 +58,26 @@ class ThreadLister:
 
     def approvals(self) -> dict[str, Any]:
         listing = self.listing()
-        return {"approvals": listing.approvals, "total": listing.statuses["paused"]}
+        note = left_out(listing.other_graphs) if listing.other_graphs else ""
+        return {"approvals": listing.approvals, "total": listing.statuses["paused"], "note": note}
 
     def _read(self) -> Listing:
         statuses: Counter[str] = Counter()
-        newest: list[Any] = []
-        paused: list[Any] = []
+        others: Counter[str] = Counter()
+        newest: list[_Ranked] = []
+        paused: list[_Ranked] = []
         for head in self._reader.heads():
-            if self._graph is None or head.given is None or head.given.graph == self._graph:
+            if (owner := other_graph(head, self._graph)) is None:
                 statuses[head.status] += 1
                 _keep_highest(newest, MAX_THREADS, head.updated, head)
                 if head.status == "paused":
                     _keep_highest(paused, MAX_APPROVALS, -head.updated, head)
+            elif head.status != "done":
+                others[owner] += 1
         waiting = {(head.thread_id, head.updated): head for *_, head in sorted(paused, reverse=True)}
         self._asked = {key: self._asked.get(key) or list(self._questions(head)) for key, head in waiting.items()}
         approvals = [each for questions in self._asked.values() for each in questions]
-        return Listing(statuses, [head for *_, head in sorted(newest, reverse=True)], approvals)
+        return Listing(statuses, [head for *_, head in sorted(newest, reverse=True)], approvals, others)
 
     def _questions(self, head: Head) -> Iterator[dict[str, Any]]:
         address = Address(thread_id_of(head))
@@ -74,7 +87,7 @@ class ThreadLister:
             memories = self._reader.memories(address, position)
         except ActorGraphError:
             return  # It has moved on, or is damaged; either way the other threads can still be shown.
-        names = [each if isinstance(each, str) else each[0] for each in position.record.next]
+        names = next_names(position)
         if not head.questions:
             yield common | {"node": ", ".join(list(dict.fromkeys(names))[:8]), "question": None, "text": None}
         asked = [(index, each) for index, memory in memories.items() for each in memory.interrupts]
@@ -83,7 +96,7 @@ class ThreadLister:
             yield common | {"node": names[index], "question": question.id, "text": text}
 
 
-def _keep_highest(heap: list[Any], size: int, rank: float, head: Head) -> None:
+def _keep_highest(heap: list[_Ranked], size: int, rank: float, head: Head) -> None:
     (heappush if len(heap) < size else heappushpop)(heap, (rank, head.thread_id, head))
 
 

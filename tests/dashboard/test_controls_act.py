@@ -76,3 +76,14 @@ def test_a_thread_is_not_resumed_without_its_context(chain, served):
     assert supplied.control(**order).status == 200
     supplied.until("why?thread=42", lambda seen: seen["kind"] == "done")
     assert graph.get_state(THREAD).values == {"ok": True, "by": "ann"}
+
+
+def test_a_thread_of_another_graph_is_mentioned_but_not_shown_or_answered(chain, served):
+    nodes, saver = {"pay": lambda state: {"answer": interrupt("Pay?")}}, InMemorySaver()
+    [question] = chain(nodes, saver).invoke({}, THREAD)["__interrupt__"]
+    client = served(chain(nodes, saver, name="renamed"), **CONTROLS)
+    seen = client.read("approvals")
+    assert (seen["approvals"], seen["total"]) == ([], 0)
+    assert "1 unfinished thread" in seen["note"] and "'shop'" in seen["note"]
+    reply = client.control(action="answer", thread="42", question=question.id, value=True)
+    assert reply.status == 404 and "graph name 'shop'" in reply.json["error"]

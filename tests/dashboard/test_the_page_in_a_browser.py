@@ -95,3 +95,16 @@ def test_200_nodes_are_drawn_and_an_injected_one_appears(served, page):
     expect(page.locator("body")).to_have_css("background-color", "rgb(246, 247, 249)")
     page.get_by_role("button", name="Theme").click()
     expect(page.locator("body")).to_have_css("background-color", "rgb(12, 13, 17)")
+
+
+def test_the_page_does_not_say_that_all_is_well_when_it_is_not(chain, served, page):
+    nodes, saver = {"pay": lambda state: interrupt("Pay?")}, InMemorySaver()
+    chain(nodes, saver, name=MARKUP).invoke({}, thread("42"))
+    builder = StateGraph().add_node("a", lambda state: None).add_edge(START, "a")
+    graph = builder.add_conditional_edges("a", lambda state: state["missing"]).compile(saver)
+    page.goto(served(graph).server.url)
+    expect(page.locator("#waiting-note")).to_contain_text(MARKUP)
+    expect(page.locator("#waiting-note")).not_to_contain_text("nothing needs an answer")
+    expect(page.locator("#verdict")).to_have_text("healthy")
+    graph.batch([{}] * 5, [thread(number) for number in range(5)], return_exceptions=True)
+    expect(page.locator("#verdict")).to_have_text("runs are failing")

@@ -121,6 +121,24 @@ def test_any_name_can_be_scraped(name, label):
     assert msgspec.json.decode(msgspec.json.encode(graph.health()))["nodes"][label]["succeeded"] == 1
 
 
+@pytest.mark.parametrize("name", ["work", "100% %s %(a)r", '# a} 1\n"\r\u2028'])
+def test_reused_text_says_what_a_registry_would(name):
+    graph = single(idle, name, InMemorySaver(), graph_name=name)
+    for change in (
+        lambda: None,
+        lambda: graph.invoke({}, thread("t")),
+        lambda: graph.invoke({}, thread("u")),
+        lambda: graph.inject_node("extra", idle),
+        lambda: graph.replace_node("extra", idle, circuit_breaker=CircuitBreaker()),
+        lambda: graph.open_circuit("extra"),
+        lambda: (graph.remove_node("extra"), graph.inject_node("other", idle, circuit_breaker=CircuitBreaker())),
+        lambda: graph.remove_node("other"),
+    ):
+        change()
+        assert graph.metrics() == generate_latest(graph.collector()).decode()
+    assert "actorgraph_threads" not in graph.with_config(checkpointer=None).metrics()
+
+
 def test_graphs_of_one_name_share_the_applications_registry():
     registry = CollectorRegistry()
     Counter("orders", "The application's own.", registry=registry).inc()

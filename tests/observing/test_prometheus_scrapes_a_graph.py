@@ -93,6 +93,14 @@ def test_every_query_of_the_dashboard_returns_data(graph, tmp_path):
         eventually(without_data, lambda queries: not queries)
 
 
+@needs_prometheus
+def test_a_graph_with_no_circuits_shows_none_open_and_not_missing_data(tmp_path):
+    [query] = [each for each in QUERIES if each.startswith("sum(actorgraph_circuit_state")]
+    with actorgraph.serve(single(idle)) as server, prometheus(tmp_path, urlsplit(server.url).netloc) as port:
+        eventually(lambda: answers(port, "up") == ["1"])
+        assert eventually(lambda: answers(port, query)) == ["0"]
+
+
 INCIDENTS = {
     "ActorgraphStoreFailing": {"commit_failures_total": "0+1x30"},
     "ActorgraphRunsFailing": {'runs_total{outcome="failed"}': "0+1x30", 'runs_total{outcome="done"}': "0+9x30"},

@@ -3,10 +3,10 @@
 import threading
 import weakref
 from collections.abc import Container, Iterator
-from itertools import accumulate, count
-from typing import Literal
+from itertools import accumulate, chain, count
+from typing import Literal, NamedTuple
 
-from prometheus_client import CollectorRegistry, Metric
+from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.registry import Collector
 from prometheus_client.samples import Sample
 
@@ -53,24 +53,40 @@ _TASK_OUTCOMES = ("succeeded", "failed", "refused", "paused", "cancelled", "cach
 _CIRCUIT = {"closed": 0, "half_open": 1, "open": 2}
 _UNUSED = NodeTally()
 Labels = dict[str, str]
+Bounds = tuple[float, ...]
+"""A histogram's; empty for other kinds."""
 
 
-class _Scrape:
+class _Scrape(Collector):
+    """One reading. Values are kept apart from their series, which seldom change from one reading to the next."""
+
     def __init__(self) -> None:
-        self.families = {name: Metric(f"actorgraph_{name}", text, kind) for name, (kind, text) in FAMILIES.items()}
+        self.series: dict[str, list[tuple[Labels, Bounds]]] = {name: [] for name in FAMILIES}
+        self.values: dict[str, list[float]] = {name: [] for name in FAMILIES}
 
     def put(self, name: str, labels: Labels, value: float) -> None:
-        family = self.families[name]
-        family.samples.append(Sample(family.name + "_total" * (family.type == "counter"), labels, value))
+        self.series[name].append((labels, ()))
+        self.values[name].append(value)
 
     def put_histogram(self, name: str, labels: Labels, histogram: Histogram) -> None:
-        family, counts = self.families[name], list(accumulate(histogram.counts[:]))
-        bounds, bucket = (*(repr(float(bound)) for bound in histogram.bounds), "+Inf"), family.name + "_bucket"
-        family.samples += [Sample(bucket, {**labels, "le": le}, n) for le, n in zip(bounds, counts, strict=True)]
-        family.samples.append(Sample(family.name + "_count", labels, counts[-1]))
-        family.samples.append(Sample(family.name + "_sum", labels, histogram.total))
+        counts = list(accumulate(histogram.counts[:]))
+        self.series[name].append((labels, histogram.bounds))
+        self.values[name] += (*counts, counts[-1], histogram.total)
 
-    def add_graph(self, labels: Labels, guardian: Guardian) -> None:
+    def collect(self) -> Iterator[Metric]:
+        for name, values in self.values.items():
+            if values:
+                family = _family(name)
+                keys = (key for each in self.series[name] for key in _sample_keys(family, *each))
+                family.samples = [Sample(*key, value) for key, value in zip(keys, values, strict=True)]
+                yield family
+
+    def add(self, label: str, guardian: Guardian, store: CheckpointActor | None) -> None:
+        self._add_graph({"graph": label}, guardian)
+        if store:
+            self._add_store({"graph": label}, store, guardian.setting.name)
+
+    def _add_graph(self, labels: Labels, guardian: Guardian) -> None:
         metrics, nodes, now = guardian.metrics, guardian.topology.nodes, guardian.setting.now()
         metrics.catch_up(PATIENCE)
         for outcome in _RUN_OUTCOMES:
@@ -83,9 +99,10 @@ class _Scrape:
         tallies, taken = dict(metrics.nodes), set[str]()
         for name in (*nodes, *({PLANNED} & tallies.keys() - nodes.keys())):
             taken.add(label := _unique(name, taken))
-            self._add_tally({**labels, "node": label}, tallies.get(name, _UNUSED))
+            of_node = {**labels, "node": label}
+            self._add_tally(of_node, tallies.get(name, _UNUSED))
             if name in nodes:
-                self._add_load({**labels, "node": label}, nodes[name], now)
+                self._add_load(of_node, nodes[name], now)
 
     def _add_tally(self, labels: Labels, tally: NodeTally) -> None:
         for outcome in _TASK_OUTCOMES:
@@ -109,7 +126,7 @@ class _Scrape:
         if admission.circuit:
             self.put("circuit_state", labels, _CIRCUIT[admission.circuit.state])
 
-    def add_store(self, labels: Labels, store: CheckpointActor, graph: str) -> None:
+    def _add_store(self, labels: Labels, store: CheckpointActor, graph: str) -> None:
         census = census_of(store)
         self.put("open_interrupts", labels, census.open_interrupts(graph))
         for status, threads in census.statuses(graph).items():
@@ -121,10 +138,45 @@ class _Scrape:
             self.put("store_bytes", labels, census.size)
 
 
+def _family(name: str) -> Metric:
+    kind, text = FAMILIES[name]
+    return Metric(f"actorgraph_{name}", text, kind)
+
+
+def _sample_keys(family: Metric, labels: Labels, bounds: Bounds) -> list[tuple[str, Labels]]:
+    """The name and labels of each sample of a series, in the order that `_Scrape` keeps their values."""
+    if family.type != "histogram":
+        return [(f"{family.name}_total" if family.type == "counter" else family.name, labels)]
+    limits = (*(repr(float(bound)) for bound in bounds), "+Inf")
+    buckets = [(f"{family.name}_bucket", {**labels, "le": limit}) for limit in limits]
+    return [*buckets, (f"{family.name}_count", labels), (f"{family.name}_sum", labels)]
+
+
 def _unique(name: str, taken: Container[str]) -> str:
-    name = encodable(name)
-    candidates = (name if number == 1 else f"{name}#{number}" for number in count(1))
-    return next(each for each in candidates if each not in taken)
+    if (name := encodable(name)) not in taken:
+        return name
+    return next(numbered for number in count(2) if (numbered := f"{name}#{number}") not in taken)
+
+
+class _Template(NamedTuple):
+    series: dict[str, list[tuple[Labels, Bounds]]]
+    text: str
+    """prometheus_client's text for those series, with `%r` in place of each value."""
+
+
+_templates: weakref.WeakKeyDictionary[Guardian, _Template] = weakref.WeakKeyDictionary()
+
+
+def text_of(guardian: Guardian, store: CheckpointActor | None) -> str:
+    """One graph's metrics. Escaping names and labels is nearly all the work, so it is redone only when they change."""
+    scrape = _Scrape()
+    scrape.add(encodable(guardian.setting.name), guardian, store)
+    template = _templates.get(guardian)
+    if template is None or template.series != scrape.series:
+        lines = generate_latest(scrape).decode().replace("%", "%%").split("\n")[:-1]
+        blanked = (f"{line}\n" if line.startswith("#") else f"{line.rpartition(' ')[0]} %r\n" for line in lines)
+        template = _templates[guardian] = _Template(scrape.series, "".join(blanked))
+    return template.text % tuple(map(float, chain.from_iterable(scrape.values.values())))
 
 
 class GraphCollector(Collector):
@@ -148,16 +200,14 @@ class GraphCollector(Collector):
             self._graphs = graphs
 
     def describe(self) -> Iterator[Metric]:
-        return iter(_Scrape().families.values())
+        return map(_family, FAMILIES)
 
     def collect(self) -> Iterator[Metric]:
         scrape = _Scrape()
         for label, (guardian_ref, store_ref) in self._graphs.items():
             if guardian := guardian_ref():
-                scrape.add_graph({"graph": label}, guardian)
-                if store_ref and (store := store_ref()):
-                    scrape.add_store({"graph": label}, store, guardian.setting.name)
-        return (family for family in scrape.families.values() if family.samples)
+                scrape.add(label, guardian, store_ref() if store_ref else None)
+        return scrape.collect()
 
 
 _collectors: weakref.WeakKeyDictionary[CollectorRegistry, GraphCollector] = weakref.WeakKeyDictionary()

@@ -7,17 +7,19 @@ from msgspec import Struct
 
 from actorgraph.actors.checkpoint import CheckpointActor
 from actorgraph.actors.guardian import Guardian
+from actorgraph.actors.metrics import MetricsActor
 from actorgraph.actors.node import NodeActor
 from actorgraph.actors.supervisor import Supervisor
-from actorgraph.actors.tallies import NodeTally
+from actorgraph.actors.tallies import FAILURES, NodeTally
 from actorgraph.api.insight.node_reasons import node_trouble, oldest_attempt
 from actorgraph.api.insight.run_reasons import run_reason, step_of, store_trouble, unfinished
 from actorgraph.api.insight.stacks import CodeLine, Stacks
 from actorgraph.api.insight.survey import census_of, stalled_for
-from actorgraph.api.insight.wording import cause, count, encodable, span
+from actorgraph.api.insight.wording import cause, count, encodable, listed, span
 from actorgraph.graph.parts import Node
 
 MAX_RUNS = 100
+SLOW_AFTER = 60.0
 _LISTED_RUNS = 20
 _SLOW_COMMIT = 5.0
 _UNSTEADY_SECONDS = 60.0
@@ -29,7 +31,7 @@ StoreStatus = Literal["ok", "slow", "unsteady", "failing"]
 class NodeHealth(Struct, kw_only=True):
     name: str
     status: str = "ok"
-    """Or "hung", "circuit", "restart", "mailbox" or "paused", with `why` to explain."""
+    """Or "hung", "circuit", "restart", "mailbox", "paused" or "failing", with `why` to explain."""
     why: str | None = None
     running: int = 0
     waiting: int = 0
@@ -71,8 +73,10 @@ class StoreHealth(Struct, kw_only=True):
     """Of a failed commit, in seconds since the epoch."""
     bytes: int | None
     threads: dict[str, int]
-    """By status."""
+    """This graph's, by status."""
     open_interrupts: int
+    other_graphs: dict[str, int] = {}
+    """By graph name, how many unfinished threads were last run under that name and not this graph's."""
 
 
 class Health(Struct, kw_only=True):
@@ -93,6 +97,7 @@ def health_of(guardian: Guardian, store: CheckpointActor | None, slow_after: flo
     stacks, now, runs = Stacks(), guardian.setting.now(), list(guardian.runs)
     nodes = [_node(node, guardian, now, stacks, slow_after) for node in topology.nodes.values()]
     problems = [each.why for each in (stored, *nodes) if each and each.why]
+    problems = problems or _failing_runs(guardian.metrics)
     is_failing = stored is not None and stored.status == "failing"
     return Health(
         graph=encodable(name),
@@ -115,7 +120,21 @@ def overview(health: Health) -> list[str]:
         lines.append("No run is live.")
     if health.store and (paused := health.store.threads["paused"]):
         lines.append(f"The store has {count(paused, 'paused thread')}.")
+    if health.store and health.store.other_graphs:
+        lines.append(left_out(health.store.other_graphs))
     return lines
+
+
+def left_out(other_graphs: dict[str, int]) -> str:
+    """After a rename, these are the graph's own threads, so they must not go unmentioned."""
+    threads = count(sum(other_graphs.values()), "unfinished thread")
+    return f"Not counted here: {threads} that last ran under another graph name ({listed(other_graphs)})."
+
+
+def _failing_runs(metrics: MetricsActor) -> list[str]:
+    """For failures that no one node explains, such as a router's."""
+    runs = metrics.recent_failures.out_of(metrics.successes)
+    return [] if runs is None else [f"{FAILURES} of the last {runs} runs failed; each is logged as 'run failed'."]
 
 
 def _node(node: Node, guardian: Guardian, now: float, stacks: Stacks, slow_after: float) -> NodeHealth:
@@ -179,4 +198,5 @@ def _store(store: CheckpointActor, graph: str, slow_after: float) -> StoreHealth
         bytes=census.size,
         threads=census.statuses(graph),
         open_interrupts=census.open_interrupts(graph),
+        other_graphs={encodable(name): threads for name, threads in census.unfinished_of_others(graph).items()},
     )

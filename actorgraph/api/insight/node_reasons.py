@@ -1,19 +1,17 @@
 """Why a node holds a task back, or turns tasks away."""
 
+import time
 from math import inf
-from typing import NamedTuple
 
-from actorgraph.actors.attempt import Attempt
+from actorgraph.actors.attempt import Attempt, Task
 from actorgraph.actors.node import NodeActor
+from actorgraph.actors.tallies import FAILURES, NodeTally
 from actorgraph.api.insight.stacks import CodeLine, Stacks, own_line
-from actorgraph.api.insight.wording import cause, count, span
+from actorgraph.api.insight.wording import Reason, cause, count, span
 from actorgraph.engine.admission import Ticket
 
-
-class Reason(NamedTuple):
-    kind: str
-    """One word for programs. docs/observing.md lists them."""
-    text: str
+_MAX_ATTEMPTS = 64
+_PAUSED = Reason("paused", "it is paused until resume_node() is called")
 
 
 def at_line(lines: list[CodeLine]) -> str:
@@ -21,9 +19,17 @@ def at_line(lines: list[CodeLine]) -> str:
     return f", at {line}" if line else ""
 
 
+def attempts_of(actor: NodeActor) -> list[Attempt]:
+    """Those that hold a slot of the node; of very many, the earliest."""
+    tickets = list(actor.admission.running)[:_MAX_ATTEMPTS]
+    return [attempt for each in tickets if isinstance(each, Task) and (attempt := each.attempt)]
+
+
 def oldest_attempt(actor: NodeActor) -> tuple[float, Attempt] | None:
-    attempts = (task.attempt for task in list(actor.admission.running)[:64])  # type: ignore[attr-defined]
-    going = [(each.started, each) for each in attempts if each and each.started is not None and each.ended is None]
+    """The call that has run longest, and when it started."""
+    if not actor.admission.running:
+        return None
+    going = [(each.started, each) for each in attempts_of(actor) if each.started is not None and each.ended is None]
     return min(going, key=lambda entry: entry[0], default=None)
 
 
@@ -32,7 +38,7 @@ def obstacle_reason(actor: NodeActor, ticket: Ticket, now: float, stacks: Stacks
     admission = actor.admission
     match admission.obstacle(ticket, now):
         case "paused":
-            return Reason("paused", "it is paused until resume_node() is called")
+            return _PAUSED
         case "circuit":
             return Reason("circuit", _circuit(actor, now))
         case "restart":
@@ -40,7 +46,7 @@ def obstacle_reason(actor: NodeActor, ticket: Ticket, now: float, stacks: Stacks
         case "starting":
             return Reason("starting", f"its instance is being built{_holder(actor, now, stacks)}")
         case "hung":
-            return Reason("hung", f"{_abandoned(actor, stacks)}, so new tasks fail with NodeHungError")
+            return Reason("hung", _abandoned(actor, stacks))
         case "slots":
             taken = len(admission.running)
             slots = "its one slot is" if taken == 1 else f"all {taken} of its slots are"
@@ -63,17 +69,23 @@ def node_trouble(actor: NodeActor, now: float, stacks: Stacks, slow_after: float
         full = f"its mailbox is full with {count(len(admission.lines), 'run')}, so others fail with MailboxFullError"
         return Reason("mailbox", f"{full}; {held.text}" if held else full)
     if admission.paused:
-        return Reason("paused", "it is paused until resume_node() is called")
+        return _PAUSED
     if admission.restarts and now < admission.restarts.ready_at:
         return Reason("restart", _restarts(actor, now))
     if admission.circuit and admission.circuit.state != "closed":
         return Reason("circuit", _circuit(actor, now))
     if actor.abandoned:
-        refuses = len(actor.abandoned) >= actor.policy.max_abandoned
-        return Reason("hung", _abandoned(actor, stacks) + ", so new tasks fail with NodeHungError" * refuses)
+        return Reason("hung", _abandoned(actor, stacks))
     if (oldest := oldest_attempt(actor)) and now - oldest[0] >= slow_after:
         return Reason("hung", f"a call has run for {span(now - oldest[0])}{at_line(stacks.of(oldest[1]))}")
-    return None
+    return None if admission.circuit else _failing(actor.tally)
+
+
+def _failing(tally: NodeTally) -> Reason | None:
+    if (tasks := tally.recent_failures.out_of(tally.succeeded)) is None:
+        return None
+    latest = f"its last error, {span(time.time() - tally.last_error_at)} ago, was {cause(tally.last_error)}"
+    return Reason("failing", f"{FAILURES} of its last {tasks} tasks failed; {latest}")
 
 
 def _circuit(actor: NodeActor, now: float) -> str:
@@ -94,7 +106,7 @@ def _restarts(actor: NodeActor, now: float) -> str:
     budget = actor.admission.restarts
     assert budget
     error, wait, policy = cause(actor.tally.last_error), span(budget.ready_at - now), budget.policy
-    if not budget.is_spent:
+    if not budget.is_spent or policy.max_restarts is None:
         return f"it crashed ({error}), and restart {actor.tally.restarts} is in {wait}"
     return (
         f"it is in a restart loop, with more than {count(policy.max_restarts, 'crash')} in {span(policy.within)} "
@@ -105,7 +117,8 @@ def _restarts(actor: NodeActor, now: float) -> str:
 def _abandoned(actor: NodeActor, stacks: Stacks) -> str:
     attempts = list(actor.abandoned)
     where = at_line(stacks.of(attempts[0])) if attempts else ""
-    return f"it has {count(len(attempts), 'abandoned call')} still running{where}"
+    refusal = ", so new tasks fail with NodeHungError" if len(attempts) >= actor.policy.max_abandoned else ""
+    return f"it has {count(len(attempts), 'abandoned call')} still running{where}{refusal}"
 
 
 def _holder(actor: NodeActor, now: float, stacks: Stacks) -> str:

@@ -1,16 +1,15 @@
 """Why a live run waits, and what happens next."""
 
 import time
-from collections.abc import Iterator
 
 from actorgraph.actors.attempt import Attempt, Task
 from actorgraph.actors.checkpoint import CheckpointActor
 from actorgraph.actors.node import NodeActor
 from actorgraph.actors.outlet import LIMIT
 from actorgraph.actors.supervisor import Supervisor
-from actorgraph.api.insight.node_reasons import Reason, at_line, is_full, obstacle_reason
+from actorgraph.api.insight.node_reasons import at_line, is_full, obstacle_reason
 from actorgraph.api.insight.stacks import Stacks
-from actorgraph.api.insight.wording import cause, count, encodable, span
+from actorgraph.api.insight.wording import Reason, cause, count, encodable, span
 
 _READER = Reason("reader", "for the reader of its stream, and goes on when that takes the next chunk")
 
@@ -98,7 +97,8 @@ def _running(task: Task, attempt: Attempt, now: float, stacks: Stacks) -> Reason
     started = attempt.started
     if started is None:
         return Reason("running", f"it starts when {'its event loop' if task.is_async else 'a thread'} is free")
-    for child in _children(attempt):
+    if attempt.known_extras and (children := list(attempt.known_extras.children)):
+        child = children[0]
         kind, text = _wait(child, stacks)
         return Reason(kind, f"its subgraph {child.name!r} waits {text}")
     which = "it" if task.attempts <= 1 else f"attempt {task.attempts}"
@@ -109,7 +109,3 @@ def _running(task: Task, attempt: Attempt, now: float, stacks: Stacks) -> Reason
     if timeout.run_timeout:
         return Reason("running", f"{text}, and times out in {span(started + timeout.run_timeout - now)} at most")
     return Reason("running", f"{text}, and times out after {span(timeout.idle_timeout)} without a heartbeat")
-
-
-def _children(attempt: Attempt) -> Iterator[Supervisor]:
-    return iter(list(attempt.known_extras.children) if attempt.known_extras else ())

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import TypeVar
+from typing import TypeVar, get_args
 from weakref import WeakKeyDictionary
 
 from msgspec import Struct
@@ -13,9 +13,10 @@ from msgspec import Struct
 from actorgraph.actors.checkpoint import CheckpointActor
 from actorgraph.actors.tallies import describe
 from actorgraph.actors.workers import after_fork, pool
+from actorgraph.store.records import Status
 
 _T = TypeVar("_T")
-STATUSES = ("running", "paused", "done", "failed", "cancelled")
+STATUSES: tuple[Status, ...] = get_args(Status)
 PATIENCE = 2.0
 """How long a reader waits for another thread, in seconds."""
 _SMALL = 500
@@ -36,6 +37,14 @@ class Census(Struct):
 
     def open_interrupts(self, graph: str) -> int:
         return self.questions[graph] + self.questions[None]
+
+    def unfinished_of_others(self, graph: str) -> dict[str, int]:
+        """By the name of each other graph, how many of its threads have not finished."""
+        others: Counter[str] = Counter()
+        for (name, status), threads in self.threads.items():
+            if name is not None and name != graph and status != "done":
+                others[name] += threads
+        return dict(sorted(others.items()))
 
 
 class _Survey:
@@ -74,7 +83,7 @@ def census_of(store: CheckpointActor) -> Census:
         with _starting:
             if survey.counting is None or survey.counting.done():
                 survey.began = time.monotonic()
-                survey.counting = aside(lambda: survey.count(store))
+                survey.counting = in_background(lambda: survey.count(store))
             counting, began = survey.counting, survey.began
         try:
             counting.result(max(min(began, asked) + PATIENCE - time.monotonic(), 0))
@@ -94,7 +103,8 @@ def stalled_for(store: CheckpointActor) -> float | None:
     return taken if taken >= PATIENCE else None
 
 
-def aside(job: Callable[[], _T]) -> Future[_T]:
+def in_background(job: Callable[[], _T]) -> Future[_T]:
+    """Run `job` on a daemon thread, so that its caller can stop waiting for it."""
     future: Future[_T] = Future()
 
     def run() -> None:

@@ -1,6 +1,13 @@
 """Pieces of the sentences that an operator reads."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class Reason(NamedTuple):
+    kind: str
+    """One word for programs. docs/observing.md lists them."""
+    text: str
 
 
 def encodable(text: str) -> str:
@@ -8,8 +15,13 @@ def encodable(text: str) -> str:
     return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
 
 
+def clip(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'es' if number != 1 and noun.endswith('sh') else 's' * (number != 1)}"
+    plural = noun + ("es" if noun.endswith("sh") else "s")
+    return f"{number:,} {noun if number == 1 else plural}"
 
 
 def span(seconds: float) -> str:
@@ -25,11 +37,11 @@ def span(seconds: float) -> str:
 
 def cause(error: str | None, limit: int = 200) -> str:
     """An error's first line, to go inside a sentence."""
-    line = (error or "unknown").partition("\n")[0].rstrip(".")
-    return line if len(line) <= limit else line[: limit - 1] + "…"
+    return clip((error or "unknown").partition("\n")[0].rstrip("."), limit)
 
 
 def listed(names: Iterable[str]) -> str:
+    """Such as "'a', 'b', 'c' and 2 more"."""
     unique = [repr(name) for name in dict.fromkeys(names)]
     if len(unique) > 4:
         unique[3:] = [f"{len(unique) - 3} more"]

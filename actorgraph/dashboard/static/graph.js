@@ -82,7 +82,7 @@ function drawBox({ name, origin, text, x, y, width, height }, choose) {
 
 function loadOf(node) {
   const queued = node.queued ? ` · ${count(node.queued)} queued` : "";
-  if (node.tone === "bad" || (node.tone === "warn" && node.condition !== "queueing")) return node.condition + queued;
+  if (node.tone === "bad" || node.tone === "warn") return node.condition + queued;
   if (node.running || node.queued) return `${count(node.running)} running${queued}`;
   return node.succeeded ? `${count(node.succeeded)} done · ${duration(node.mean)}` : "idle";
 }

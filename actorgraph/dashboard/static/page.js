@@ -11,7 +11,7 @@ const [PERIOD_MS, MAX_SAMPLES, MAX_EVENTS, RECENT_SAMPLES] = [1000, 300, 200, 5]
 const root = document.documentElement;
 const chosen = { node: null, run: null };
 let overview, shape, timeline, isFrozen, isPressed;
-let [samples, events, approvals] = [[], [], { approvals: [], total: 0 }];
+let [samples, events, approvals] = [[], [], { approvals: [], total: 0, note: "" }];
 
 function recent(key) {
   const values = samples.slice(-RECENT_SAMPLES).map((each) => each[key]).filter((each) => each != null);
@@ -34,7 +34,7 @@ function verdict() {
   const troubled = overview.nodes.filter((node) => node.tone === "bad" || node.tone === "warn");
   if (overview.trouble) return ["bad", overview.trouble];
   if (overview.is_store) return ["idle", "stored threads"];
-  if (!troubled.length) return ["ok", "healthy"];
+  if (!troubled.length) return overview.is_degraded ? ["bad", "runs are failing"] : ["ok", "healthy"];
   return [troubled[0].tone, `${plural(troubled.length, "node")} to look at`];
 }
 
@@ -42,7 +42,7 @@ function waitingNote() {
   const hidden = approvals.total - new Set(approvals.approvals.map((each) => each.thread)).size;
   if (approvals.error) return `Approvals cannot be read: ${approvals.error}`;
   if (hidden > 0) return `And ${plural(hidden, "more paused thread")}.`;
-  return overview.waiting.length || approvals.total ? "" : "No run is waiting, and nothing needs an answer.";
+  return overview.waiting.length || approvals.total || approvals.note ? "" : "No run is waiting, and nothing needs an answer.";
 }
 
 function show() {
@@ -53,7 +53,7 @@ function show() {
   byId("mode").textContent = controls ? "Controls on" : "Read-only";
   byId("runs-title").textContent = isStore ? "Threads" : "Runs";
   byId("runs-note").textContent = overview.note;
-  byId("waiting-note").textContent = waitingNote();
+  byId("waiting-note").textContent = `${waitingNote()} ${approvals.note}`.trim();
   showList(byId("verdict"), [verdict()], (each) => pill(...each));
   showList(byId("figures"), figures(), ([label, value, tone]) =>
     html("div", { class: "figure" }, html("span", { class: "muted" }, label), html("b", { class: tone || null }, value)),
