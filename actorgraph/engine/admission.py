@@ -8,7 +8,7 @@ import os
 from collections import OrderedDict
 from collections.abc import Hashable
 from heapq import heappop, heappush
-from itertools import count
+from itertools import count, repeat
 from math import inf
 from typing import Any, Literal
 
@@ -164,20 +164,24 @@ class Admission:
             if (ticket := heappop(self._alarms)[2]) in self.sleeping:
                 self._dequeue(ticket)
                 self._enqueue(ticket, now)
-        orders: list[Order] = [order for each in list(self.nested) if (order := self._decide(each, now))]
+        orders: list[Order] = []
+        if self.nested:
+            orders += filter(None, map(self._decide, list(self.nested), repeat(now)))
         while self.retries and (order := self._decide(next(iter(self.retries)), now)):
             orders.append(order)
         while self.lines:
-            owner, line = next(iter(self.lines.items()))
-            if not (order := self._decide(next(iter(line)), now)):
+            owner = next(iter(self.lines))
+            if not (order := self._decide(next(iter(self.lines[owner])), now)):
                 break
             orders.append(order)
-            if line:
+            if owner in self.lines:
                 self.lines.move_to_end(owner)
         return orders
 
     def wake_at(self, now: float) -> float:
         """When `advance` could next do something. Every method that returns orders has done all that is due."""
+        if not (self._alarms or self.circuit or self.rate or self.restarts):
+            return inf
         times = [self._alarms[0][0]] if self._alarms else []
         if self.waiting > len(self.sleeping):
             times += [self.circuit.probe_at] if self.circuit else []
@@ -214,13 +218,12 @@ class Admission:
         return Start(ticket)
 
     def _decide(self, ticket: Ticket, now: float) -> Order | None:
-        obstacle = self.obstacle(ticket, now)
-        error = self._refusal(ticket, obstacle, now)
-        if obstacle and not error:
+        if not (obstacle := self.obstacle(ticket, now)):
+            self._dequeue(ticket)
+            return self._start(ticket, now)
+        if obstacle == "slots" or not (error := self._refusal(ticket, obstacle, now)):
             return None
         self._dequeue(ticket)
-        if error is None:
-            return self._start(ticket, now)
         self._leave_circuit(ticket, now)
         return Settle(ticket, error)
 
