@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from actorgraph.actors.attempt import Attempt, Task
+from actorgraph.actors.guardian import Guardian
 from actorgraph.actors.supervisor import Supervisor
 from actorgraph.actors.watchers import Watcher
 from actorgraph.api.compiled import CompiledGraph
@@ -24,12 +25,12 @@ def instrument(graph: CompiledGraph[Any], tracer_provider: trace.TracerProvider 
 
     Calling it again replaces the provider.
     """
-    guardian = graph.guardian
-    others = [each for each in guardian.watchers if not isinstance(each, _Spans)]
-    guardian.watchers = (*others, _Spans(trace.get_tracer("actorgraph", tracer_provider=tracer_provider)))
-    for node in guardian.topology.nodes.values():
-        if node.subgraph and node.subgraph.guardian is not guardian:
-            instrument(node.subgraph, tracer_provider)
+    tracer = trace.get_tracer("actorgraph", tracer_provider=tracer_provider)
+    pending, seen = {graph.guardian}, set[Guardian]()
+    while pending:  # Edits can make graphs hold one another.
+        seen.add(guardian := pending.pop())
+        guardian.watchers = (*(each for each in guardian.watchers if not isinstance(each, _Spans)), _Spans(tracer))
+        pending |= {node.subgraph.guardian for node in guardian.topology.nodes.values() if node.subgraph} - seen
 
 
 class _Open(Struct):

@@ -88,3 +88,12 @@ def test_a_subgraph_is_traced_under_its_node(tracing):
     inner = StateGraph(name="inner").add_node("b", lambda state: None).add_edge(START, "b").compile()
     tracing.traced(inner).invoke({})
     assert [each[:2] for each in tracing.ended()[:2]] == [("node b", "run inner"), ("run inner", "node a")]
+
+
+def test_graphs_that_hold_one_another_are_each_traced_once(tracing):
+    first, second = (StateGraph(name=n).add_node("a", lambda state: None).add_edge(START, "a").compile() for n in "fs")
+    first.inject_node("second", second)
+    second.inject_node("first", first)
+    instrument(first, tracing.provider)
+    second.invoke({})
+    assert tracing.ended() == [("node a", "run s", "done"), ("run s", None, "done")]

@@ -6,9 +6,9 @@ from typing import Any, TypedDict, Unpack
 from actorgraph.api.compiled import CompiledGraph
 from actorgraph.api.configs import Config
 from actorgraph.api.options import refuse_unknown
+from actorgraph.api.supplies import Suppliers
 from actorgraph.dashboard.access import Access
 from actorgraph.dashboard.asgi import AsgiApp
-from actorgraph.dashboard.controls import Suppliers
 from actorgraph.dashboard.live import LiveGraph
 from actorgraph.dashboard.previews import Previewer, Redact
 from actorgraph.dashboard.server import Server

@@ -1,21 +1,19 @@
 """The few things that a request may do to a graph. Each takes names and plain data, never code."""
 
 import threading
-from collections.abc import Callable
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 import msgspec
 
 from actorgraph.actors.tallies import describe
-from actorgraph.api import configs
 from actorgraph.api.compiled import CompiledGraph
-from actorgraph.api.configs import Config
 from actorgraph.api.insight.survey import in_background
 from actorgraph.api.insight.thread_reasons import other_graph
+from actorgraph.api.supplies import Suppliers
 from actorgraph.commands import Command
 from actorgraph.dashboard.exchange import Refusal
 from actorgraph.errors import ActorGraphError, ResumeError, ThreadBusyError
-from actorgraph.store.records import Address, Given, Head
+from actorgraph.store.records import Address, Head
 
 _PATIENCE = 5.0
 _EARLY_FAILURE_SECONDS = 0.5
@@ -38,14 +36,6 @@ class Order(msgspec.Struct, forbid_unknown_fields=True):
         if value is (msgspec.UNSET if name == "value" else None):
             raise Refusal(400, f"{self.action!r} needs {name!r}.")
         return value
-
-
-class Suppliers(NamedTuple):
-    """What a thread ran with that is never stored."""
-
-    config_for: Callable[[str], Config] | None
-    context_for: Callable[[str], Any] | None
-    planner: Any
 
 
 def order_in(body: bytes) -> Order:
@@ -94,7 +84,7 @@ class Controls:
             is_current = order.question in head.questions
         if not is_current:
             raise Refusal(409, f"thread {thread!r} is not waiting for that. It may have been answered already.")
-        config, keywords = self._supplied(thread, head.given)
+        config, keywords = self._suppliers.call_for(head, self._graph.config)
         run = self._graph.start(answer, config, if_busy="reject", **keywords)
         try:
             run.result(_EARLY_FAILURE_SECONDS)
@@ -116,20 +106,3 @@ class Controls:
         if head.status != "paused":
             raise Refusal(409, f"thread {thread!r} is {head.status}, not paused. It may have been answered already.")
         return head
-
-    def _supplied(self, thread: str, given: Given | None) -> tuple[Config, dict[str, Any]]:
-        """The limit and gates that the thread last ran with, and the values that only the application has."""
-        config_for, context_for, planner = self._suppliers
-        config = configs.merged({"recursion_limit": given.recursion_limit} if given else {}, self._graph.config)
-        config = configs.merged(config, config_for(thread) if config_for else None)
-        config = configs.merged(config, {"configurable": {"thread_id": thread}})
-        keywords = {"context": context_for(thread) if context_for else None}
-        if given is None:
-            return config, keywords
-        lacking = [f"configurable[{n!r}] (config_for=)" for n in given.configurable if n not in config["configurable"]]
-        lacking += ["its context (context_for=)"] if given.context and keywords["context"] is None else []
-        lacking += ["its planner (planner=)"] if given.planner and planner is None else []
-        if lacking:
-            raise Refusal(409, f"the thread ran with values that are never stored.\nGive serve() {', '.join(lacking)}.")
-        gates = {"interrupt_before": given.gates_before, "interrupt_after": given.gates_after}
-        return config, keywords | gates | {"planner": planner if given.planner else None}

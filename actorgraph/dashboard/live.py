@@ -13,7 +13,8 @@ from actorgraph.api.insight.node_reasons import attempts_of
 from actorgraph.api.insight.run_reasons import run_reason, step_of, unfinished
 from actorgraph.api.insight.stacks import Stacks
 from actorgraph.api.insight.thread_reasons import lenient_reader
-from actorgraph.dashboard.controls import Controls, Suppliers, order_in
+from actorgraph.api.supplies import Suppliers
+from actorgraph.dashboard.controls import Controls, order_in
 from actorgraph.dashboard.exchange import Refusal
 from actorgraph.dashboard.history import MAX_SPANS, EventLog, Span, Timeline
 from actorgraph.dashboard.previews import Previewer

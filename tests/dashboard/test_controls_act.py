@@ -87,3 +87,14 @@ def test_a_thread_of_another_graph_is_mentioned_but_not_shown_or_answered(chain,
     assert "1 unfinished thread" in seen["note"] and "'shop'" in seen["note"]
     reply = client.control(action="answer", thread="42", question=question.id, value=True)
     assert reply.status == 404 and "graph name 'shop'" in reply.json["error"]
+
+
+def test_an_answered_thread_keeps_the_step_limit_that_it_ran_with(chain, served):
+    graph = chain({"pay": lambda state: {"ok": interrupt("Pay?")}, "ship": lambda state: None}, InMemorySaver())
+    graph = graph.with_config({"recursion_limit": 1})
+    graph.invoke({}, THREAD | {"recursion_limit": 5})
+    client = served(graph, **CONTROLS)
+    assert (
+        client.control(action="answer", thread="42", question=first_approval(client)["question"], value=1).status == 200
+    )
+    client.until("why?thread=42", lambda seen: seen["kind"] == "done")
