@@ -106,8 +106,7 @@ class Journal:
     def annotate(self, position: Position, index: int, memory: Memory) -> None:
         """Put a task's record, after any checkpoint, in the next commit."""
         memory.version = self._run.options.version
-        record = pack_memory(memory, position.values, self._run.topology.schema.untracked)
-        self.line.put(self.address.task(position.record.seq, index), record)
+        self.line.put_task(position, index, memory, self._run.topology.schema.untracked)
 
     def record(self, frame: Frame, done: Sequence[Finished], source: Any, status: Status) -> None:
         """Add a checkpoint, and commit it unless the run's durability defers that."""
@@ -176,7 +175,9 @@ class Journal:
         key, first, edits = _outlines[topology]
         if key not in self.store.outlines:
             self.line.put(key, first)
-        self.note(graph=key, edits=edits or None, version=self._run.options.version)
+        options = self._run.options
+        before, after = list(options.interrupt_before) or None, list(options.interrupt_after) or None
+        self.note(graph=key, edits=edits or None, version=options.version, pause_before=before, pause_after=after)
         self._topology = topology
 
     def mark(self, status: Status, *, at_once: bool = False) -> None:

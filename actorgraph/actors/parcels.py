@@ -11,8 +11,7 @@ from msgspec import Struct
 from msgspec.structs import force_setattr
 
 from actorgraph.commands import Command
-from actorgraph.state.copies import fields_of
-from actorgraph.state.layouts import ATOMS
+from actorgraph.state.kinds import ATOMS, fields_of
 from actorgraph.state.shapes import has_fields
 
 Classes = list[type]

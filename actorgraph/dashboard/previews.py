@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from actorgraph.api.insight.wording import clip
 from actorgraph.commands import Overwrite
-from actorgraph.state.copies import fields_of, is_model
+from actorgraph.state.kinds import fields_of, is_model
 
 Redact = bool | Collection[str] | Callable[[str, Any], Any]
 HIDDEN = "[redacted]"

@@ -14,7 +14,7 @@ from actorgraph.dashboard.history import MAX_KEYS, MAX_SPANS, Span, Timeline
 from actorgraph.dashboard.previews import Previewer
 from actorgraph.dashboard.threads import MAX_THREADS, ThreadLister, structure_of
 from actorgraph.state.channels import Values
-from actorgraph.state.copies import same
+from actorgraph.state.sameness import same
 from actorgraph.store.checkpointer import Checkpointer
 from actorgraph.store.reading import Position, thread_id_of
 from actorgraph.store.records import Address, Head, digest

@@ -1,22 +1,25 @@
 """Channels: how the writes of one step become a key's next value."""
 
-import dis
+import copy as stdlib_copy
 import operator
 from collections.abc import Callable, Iterable
 from functools import reduce
-from types import FunctionType
 from typing import Any, ClassVar
 
 from actorgraph.commands import Overwrite
 from actorgraph.errors import GraphConfigError, InvalidUpdateError, nearest
 from actorgraph.state import reducers
-from actorgraph.state.copies import copy, same
+from actorgraph.state.copies import copy
+from actorgraph.state.kinds import ATOMS
 from actorgraph.state.lending import lend
 from actorgraph.state.messages import add_messages, as_messages, merge_messages
+from actorgraph.state.purity import is_addition, is_pure, is_shallow
 from actorgraph.state.reducers import Reducer
+from actorgraph.state.sameness import same
 
 Values = dict[str, Any]
 _only_lists = {list}.issuperset
+_only_plain = (ATOMS | {list, dict, set}).issuperset
 
 
 class Channel:
@@ -106,8 +109,7 @@ class Reduced(Channel):
 
     def __init__(self, reducer: Reducer, empty: Callable[[], Any] | None = None) -> None:
         self.reducer, self.empty = reducer, empty
-        self._is_pure = _is_pure(reducer)
-        self._adds = reducer in (operator.add, operator.concat, reducers.extend) or _is_addition(reducer)
+        self._adds, self._is_pure, self._is_shallow = is_addition(reducer), is_pure(reducer), is_shallow(reducer)
 
     @property
     def name(self) -> str:
@@ -127,11 +129,11 @@ class Reduced(Channel):
         return self._adds and _only_lists(map(type, writes))
 
     def fold(self, value: Any, writes: list[Any]) -> Any:
-        if not self._is_pure:
-            return copy(reduce(self.reducer, map(lend, writes), lend(value)))
-        if len(writes) > 1 and (joined := self._join(value, writes)) is not None:
-            writes = [joined]
-        return reduce(self.reducer, writes, value)
+        if self._is_pure:
+            return reduce(self.reducer, self._joined(value, writes) if len(writes) > 1 else writes, value)
+        if self._is_shallow and _only_plain(map(type, (value, *writes))):
+            return reduce(self.reducer, map(stdlib_copy.copy, writes), stdlib_copy.copy(value))
+        return copy(reduce(self.reducer, map(lend, writes), lend(value)))
 
     def changes(self, before: Any, after: Any) -> tuple[list[Any], Any]:
         """A guess at the writes that turn `before` into `after`, and the value that they must give."""
@@ -143,14 +145,14 @@ class Reduced(Channel):
             ], after
         return [], after
 
-    def _join(self, value: Any, writes: list[Any]) -> Any:
+    def _joined(self, value: Any, writes: list[Any]) -> list[Any]:
         """Many writes as one, where that is the same, since folding each would copy the value each time."""
         kinds = {type(value), *map(type, writes)}
         if kinds == {list} and self._adds:
-            return [item for written in writes for item in written]
+            return [[item for written in writes for item in written]]
         if kinds == {dict} and self.reducer in (operator.or_, reducers.merge):
-            return {key: item for written in writes for key, item in written.items()}
-        return None
+            return [{key: item for written in writes for key, item in written.items()}]
+        return writes
 
 
 _ITEMS = "__items__"
@@ -244,29 +246,3 @@ def _sole_overwrite(key: str, writes: list[Any]) -> Any:
     if len(overwrites) > 1:
         raise InvalidUpdateError(f"{key!r} got two Overwrites in one step. Overwrite it from one node.")
     return overwrites[0].value
-
-
-_PURE: tuple[Any, ...] = (operator.add, operator.concat, operator.or_, max, min, reducers.extend, reducers.merge)
-_PURE += (reducers.deep_merge, reducers.first)
-_PURE_OPERATIONS = (
-    *("RESUME", "NOP", "LOAD_FAST", "LOAD_CONST", "LOAD_SMALL_INT", "STORE_FAST", "RETURN_", "POP_", "JUMP_"),
-    *("BUILD_", "LIST_", "DICT_UPDATE", "BINARY_", "COMPARE_OP", "IS_OP", "TO_BOOL", "COPY", "UNARY_"),
-)
-
-
-def _is_addition(reducer: Reducer) -> bool:
-    """Whether a reducer is `operator.add`, spelled out."""
-    return type(reducer) is FunctionType and reducer.__code__.co_code == (lambda a, b: a + b).__code__.co_code
-
-
-def _is_pure(reducer: Reducer) -> bool:
-    """Whether a reducer surely leaves its arguments alone, so that it needs no copies of them.
-
-    That covers one-liners such as `{**a, **b}`: code that calls nothing and assigns into nothing.
-    """
-    if reducer in _PURE or isinstance(reducer, reducers.last_n):
-        return True
-    return type(reducer) is FunctionType and all(
-        each.opname.startswith(_PURE_OPERATIONS) and not (each.opname == "BINARY_OP" and each.argrepr.endswith("="))
-        for each in dis.get_instructions(reducer)
-    )

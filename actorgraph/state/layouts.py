@@ -1,73 +1,77 @@
 """Copies a list of values that are all built alike, a column at a time, with no Python code run for each item."""
 
 from collections import deque
+from collections.abc import Iterable
 from contextlib import suppress
-from itertools import chain, islice, repeat
-from operator import itemgetter, setitem
+from itertools import chain, filterfalse, islice, repeat
+from operator import attrgetter, itemgetter, setitem
 from typing import Any
 
 from msgspec import Struct
 
-ATOMS = frozenset({type(None), bool, int, float, str, bytes, complex})
-"""The immutable scalars, which need no copy."""
+from actorgraph.state.kinds import ATOMS, sort_of
+from actorgraph.state.message import Message
+
+MANY = 8
+"""From this length on, a list is worth searching for a layout."""
 _VECTOR = 32
-"""Lists longer than this are worth a look of their own."""
+"""Lists longer than this, inside a column, are worth a look of their own."""
 
 
 class Layout(Struct, frozen=True):
-    """What every value of a column is: a scalar, or a list or dict with these columns of containers inside."""
+    """What every value of a column is, and the columns inside those values that need copies too."""
 
     kind: type | None
     inside: "tuple[tuple[Any, Layout], ...]" = ()
 
 
-SCALARS = Layout(None)
+SHARED = Layout(None)
+"""Values that need no copy."""
 Layouts = dict[Any, tuple[list[Any], Layout | None]]
 """One run's memory: by state key, the held list that was last copied whole, and its layout."""
 
 
 def layout_of(column: list[Any], seen: set[int] | None = None) -> Layout | None:
-    """None if the values differ in build, hold other objects, or share a part that has containers in it."""
-    if _are_scalars(column):
-        return SCALARS
-    kind: Any = type(column[0])
-    if (kind is not dict and kind is not list) or not {kind}.issuperset(map(type, column)):
+    """None if the values differ in build, hold data objects, or share a part that has containers in it."""
+    kind: Any = type(column[0]) if column else float
+    if kind not in (dict, list, tuple, Message):
+        return SHARED if _is_flat(column) else None
+    if not {kind}.issuperset(map(type, column)):
         return None
-    if _hold_scalars(column):
-        return Layout(kind)
+    if _are_flat(column):
+        return SHARED if kind is tuple else Layout(kind)
     seen = set() if seen is None else seen
-    expected = len(seen) + len(column)
+    distinct = len(seen) + len(column)
     seen.update(map(id, column))
-    if len(seen) != expected:
+    if kind is tuple or len(seen) != distinct:
         return None
     columns = {None: list(chain.from_iterable(column))} if kind is list else _by_key(column)
     inside = []
     for key, values in columns.items():
         if (layout := layout_of(values, seen)) is None:
             return None
-        if layout is not SCALARS:
+        if layout is not SHARED:
             inside.append((key, layout))
     return Layout(kind, tuple(inside)) if columns else None
 
 
-def _are_scalars(values: list[Any]) -> bool:
-    return (bool(values) and type(values[0]) is float and _adds_up(values)) or ATOMS.issuperset(map(type, values))
+def _need_no_copy(values: Iterable[Any]) -> bool:
+    return not any(map(sort_of, filterfalse(ATOMS.__contains__, map(type, values))))
 
 
-def _hold_scalars(containers: list[Any]) -> bool:
-    first = containers[0]
-    if type(first) is list and len(first) > _VECTOR:
-        return all(map(_are_scalars, containers))
-    contents = containers if type(first) is list else map(dict.values, containers)
-    return ATOMS.issuperset(map(type, chain.from_iterable(contents)))
+def _is_flat(values: list[Any]) -> bool:
+    if values and type(values[0]) is float:
+        with suppress(Exception):  # Adding up is five times quicker than looking, and no container adds up.
+            if type(sum(values)) is float:
+                return True
+    return _need_no_copy(values)
 
 
-def _adds_up(values: list[Any]) -> bool:
-    """Adding numbers up is five times quicker than looking at each one's type, and no container adds up."""
-    try:
-        return type(sum(values)) is float
-    except Exception:
-        return False
+def _are_flat(containers: list[Any]) -> bool:
+    is_keyed = isinstance(containers[0], dict)
+    if not is_keyed and len(containers[0]) > _VECTOR:
+        return all(map(_is_flat, containers))
+    return _need_no_copy(chain.from_iterable(map(dict.values, containers) if is_keyed else containers))
 
 
 def _by_key(dicts: list[dict[Any, Any]]) -> dict[Any, list[Any]]:
@@ -87,9 +91,20 @@ def copy_column(column: list[Any], layout: Layout) -> list[Any]:
             return list(map(list.copy, column))
         items = iter(copy_column(list(chain.from_iterable(column)), layout.inside[0][1]))
         return list(map(list, map(islice, repeat(items), map(len, column))))
-    twins = list(map(dict.copy, column))
+    twins = list(map(dict.copy, column)) if layout.kind is dict else _copy_messages(column)
     for key, inner in layout.inside:
-        deque(map(setitem, twins, repeat(key), copy_column(list(map(itemgetter(key), column)), inner)), maxlen=0)
+        _exhaust(map(setitem, twins, repeat(key), copy_column(list(map(itemgetter(key), column)), inner)))
+    return twins
+
+
+def _exhaust(calls: Iterable[None]) -> None:
+    deque(calls, maxlen=0)
+
+
+def _copy_messages(column: list[Message]) -> list[Any]:
+    twins = list(map(dict.__new__, repeat(Message, len(column))))
+    _exhaust(map(dict.update, twins, column))
+    _exhaust(map(setattr, twins, repeat("id"), map(attrgetter("id"), column)))
     return twins
 
 

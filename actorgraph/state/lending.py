@@ -6,11 +6,14 @@ A lent container starts as pointers to held items, and swaps each for a copy bef
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import compress
 from operator import index as as_index
+from operator import is_
 from typing import Any
 
-from actorgraph.state.copies import MANY, Memo, copy, copy_with
-from actorgraph.state.layouts import ATOMS, Layouts, copy_column, recall_layout
+from actorgraph.state.copies import Memo, copy, copy_with
+from actorgraph.state.kinds import ATOMS
+from actorgraph.state.layouts import MANY, Layouts, copy_column, layout_of, recall_layout
 
 _LONG = 64
 """Containers up to this length are cheaper to copy at once."""
@@ -26,10 +29,8 @@ def lend(value: Any, layouts: Layouts | None = None, key: Any = None) -> Any:
         items = LentList(value)
         items.shared, items.copies, items.copy_shared = len(value), {}, partial(_copy_held, value, layouts, key)
         return items
-    if kind is dict:
-        lent = lend_dict(value)
-        if type(lent) is dict or len(value) > _LONG or _holds_long_list(value):
-            return lent
+    if kind is dict and (len(value) > _LONG or _holds_long_list(value)):
+        return _lent_dict(value, None)
     return copy(value)
 
 
@@ -37,10 +38,14 @@ def lend_dict(held: dict[Any, Any], layouts: Layouts | None = None) -> dict[Any,
     """A private copy of a held dict, made a key at a time."""
     for value in held.values():
         if type(value) not in ATOMS:
-            lent = LentDict(held)
-            lent.held, lent.layouts = held, layouts
-            return lent
+            return _lent_dict(held, layouts)
     return held.copy()
+
+
+def _lent_dict(held: dict[Any, Any], layouts: Layouts | None) -> "LentDict":
+    lent = LentDict(held)
+    lent.held, lent.layouts = held, layouts
+    return lent
 
 
 def _copy_held(items: list[Any], layouts: Layouts | None, key: Any) -> list[Any]:
@@ -54,7 +59,7 @@ def _may_be_heap(kind: Any) -> bool:
 
 
 def _holds_long_list(held: dict[Any, Any]) -> bool:
-    return any(type(value) is list and len(value) > _LONG for value in held.values())
+    return list in map(type, held.values()) and any(type(v) is list and len(v) > _LONG for v in held.values())
 
 
 def _after_copying_all(method: Callable[..., Any]) -> Any:
@@ -94,8 +99,13 @@ class LentDict(dict[Any, Any]):
         return dict.pop(self, key, *default)
 
     def copy_all(self) -> None:
-        for key in self:
-            self[key]
+        if not self.held:
+            return
+        is_unread = list(map(is_, dict.values(self), map(self.held.get, self)))
+        keys, unread = list(compress(self, is_unread)), list(compress(dict.values(self), is_unread))
+        layout = layout_of(unread) if len(unread) > _LONG else None
+        dict.update(self, zip(keys, copy_column(unread, layout) if layout else map(self.get, keys), strict=True))
+        self.held = {}
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return dict, (dict(self),)

@@ -9,9 +9,10 @@ from msgspec import Struct
 from actorgraph.commands import START, Command, Overwrite, Send
 from actorgraph.errors import InvalidUpdateError, nearest
 from actorgraph.state.channels import Appended, Channel, Reduced, Values
-from actorgraph.state.copies import copy, fields_of, is_model, same
-from actorgraph.state.layouts import ATOMS
+from actorgraph.state.copies import copy
+from actorgraph.state.kinds import ATOMS, fields_of, is_model
 from actorgraph.state.lending import LentDict, lend
+from actorgraph.state.sameness import same
 from actorgraph.state.schema import Schema
 from actorgraph.state.shapes import ROOT, has_fields, is_langgraphs, shape_of
 

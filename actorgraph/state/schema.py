@@ -17,7 +17,8 @@ from actorgraph.state.channels import (
     UntrackedValue,
     Values,
 )
-from actorgraph.state.copies import copy, fields_of
+from actorgraph.state.copies import copy
+from actorgraph.state.kinds import fields_of
 from actorgraph.state.layouts import Layouts, extend_layout
 from actorgraph.state.lending import lend, lend_dict, teach_yaml
 from actorgraph.state.shapes import ROOT, Shape, bare_type, checked_channel, shape_of

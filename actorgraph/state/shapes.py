@@ -12,7 +12,8 @@ import msgspec
 
 from actorgraph.errors import GraphConfigError
 from actorgraph.state.channels import Channel, Values, channel_for
-from actorgraph.state.copies import copy, is_model
+from actorgraph.state.copies import copy
+from actorgraph.state.kinds import is_model
 from actorgraph.state.layouts import Layouts
 from actorgraph.state.lending import lend, lend_dict
 

@@ -1,12 +1,15 @@
 """Differences between values, so that a step stores what changed and not what it left alone."""
 
-from operator import is_
+from collections.abc import Mapping
+from itertools import chain, compress, repeat
+from operator import is_, is_not
 from typing import Any
 
 from msgspec import Struct
 
 from actorgraph.errors import SerializationError
-from actorgraph.state.copies import same
+from actorgraph.state.layouts import MANY
+from actorgraph.state.sameness import same
 from actorgraph.store.codec import decode, encode
 
 _ABSENT: Any = object()
@@ -47,59 +50,67 @@ def difference(old: Any, new: Any) -> Change | None:
     if old is new:
         return None
     kind = type(new)
-    if kind is type(old) and old is not None:
+    if kind is type(old):
         if kind is list and old:
             return _splice(old, new)
-        if kind is dict and old and _is_patchable(old, new):
-            change = patch(old, new, name_keys=False)
-            return change if change.changed or change.removed else None
+        if kind is dict and old:
+            return _dict_difference(old, new)
         if kind is str and len(new) > len(old) > _WORTH_SHARING and new.startswith(old):
             return Grow(encode(new[len(old) :]))
-        if kind is set and len(new) > len(old) > _WORTH_SHARING and set(map(id, old)) < set(map(id, new)):
+        if kind is set and len(new) > len(old) > _WORTH_SHARING and _keeps_members(old, new):
             return Grow(encode(new - old))
         if same(old, new):
             return None
     return Put(encode(new))
 
 
-def patch(old: dict[Any, Any], new: dict[Any, Any], *, name_keys: bool = True) -> Patch:
-    """The difference of two dicts. With `name_keys`, a value that cannot be stored is named by its key."""
-    changed = {}
+def patch(old: dict[str, Any], new: dict[str, Any], known: Mapping[str, Change] = {}) -> Patch:
+    """The difference of two states, which is `known` for some keys. What cannot be stored is named by its key."""
+    changed: dict[str | int, Change] = {}
     for key, value in new.items():
         if (before := old.get(key, _ABSENT)) is not value:
             try:
-                if change := difference(before, value):
+                if change := known.get(key) or difference(before, value):
                     changed[key] = change
             except (SerializationError, RecursionError) as error:
-                if not name_keys:
-                    raise
                 raise SerializationError(f"the value of {key!r} cannot be stored: {error}") from None
     return Patch(changed, [] if old.keys() <= new.keys() else [key for key in old if key not in new])
 
 
-def _is_patchable(old: dict[Any, Any], new: dict[Any, Any]) -> bool:
-    """Whether the keys are plain, some are shared, and patching would leave them in `new`'s order."""
-    keys = list(new)
-    kept = list(old) if old.keys() <= new.keys() else [key for key in old if key in new]
-    if not kept or keys[: len(kept)] != kept or not {*map(type, keys), *map(type, old)} <= {str, int}:
-        return False
-    return all(_is_plain_key(key) for key in (*keys[len(kept) :], *(old.keys() - new.keys()))) and all(
-        _is_plain_key(key) for key in kept if old[key] is not new[key]
-    )
+def _dict_difference(old: dict[Any, Any], new: dict[Any, Any]) -> Change | None:
+    if len(new) < MANY and same(old, new):
+        return None
+    if len(new) * 8 + _WORTH_SHARING < len(old):  # Most likely a write that a reducer merges in.
+        return Put(encode(new))
+    kept, removed = old, []
+    if len(new) < len(old) or not all(map(is_, old, new)):
+        kept, removed = {key: old[key] for key in old if key in new}, [key for key in old if key not in new]
+        if not (kept and same(list(kept), list(new)[: len(kept)])):  # A patch cannot reorder keys.
+            return Put(encode(new))
+    touched = list(compress(new, map(is_not, chain(kept.values(), repeat(_ABSENT)), new.values())))
+    changed = {key: change for key in touched if (change := difference(kept.get(key, _ABSENT), new[key]))}
+    if not all(map(_is_plain_key, chain(changed, removed))):
+        return Put(encode(new))
+    return Patch(changed, removed) if changed or removed else None
 
 
-def _is_plain_key(key: str | int) -> bool:
-    return key.isprintable() if isinstance(key, str) else abs(key) < 2**63
+def _is_plain_key(key: Any) -> bool:
+    return key.isprintable() if type(key) is str else type(key) is int and abs(key) < 2**63
+
+
+def _keeps_members(old: set[Any], new: set[Any]) -> bool:
+    # Members of other types can be equal and yet differ, as 1 and True do.
+    if set(map(type, chain(old, new))) in ({str}, {int}):
+        return old < new
+    return set(map(id, old)) < set(map(id, new))
 
 
 def _splice(old: list[Any], new: list[Any]) -> Change | None:
-    if len(new) >= len(old) and all(map(is_, old, new)):
+    if len(new) >= len(old) and same(old[-1], new[len(old) - 1]) and same(old, new[: len(old)]):
         return Splice([(0, len(old)), encode(new[len(old) :])]) if len(new) > len(old) else None
     if len(new) * 8 < len(old):  # Most likely a write to a history, and not worth a search of it.
         return Put(encode(new))
     runs = _shared_runs(old, new)
-    if runs == [(0, 0, len(old))] and len(new) == len(old):
-        return None
     pieces: list[tuple[int, int] | bytes] = []
     done = 0
     for at, start, length in runs:

@@ -4,16 +4,19 @@ import time
 from typing import Any
 
 from msgspec import msgpack
+from msgspec.structs import replace
 
 from actorgraph.commands import START, Send
 from actorgraph.graph.policies import RetentionPolicy
 from actorgraph.state.channels import Values
-from actorgraph.store.changes import patch
+from actorgraph.store.changes import Change, patch
 from actorgraph.store.checkpointer import Batch
 from actorgraph.store.reading import Position, StoreReader
-from actorgraph.store.records import Address, Checkpoint, Head, seal
-from actorgraph.store.tasks import pack_targets
+from actorgraph.store.records import Address, Checkpoint, Head, TaskRecord, seal
+from actorgraph.store.sharing import share
+from actorgraph.store.tasks import Memory, pack_memory, pack_targets
 
+Entry = tuple[bytes, bytes]
 _SLACK = 1024
 _MAX_WEIGHT = 4
 """A new base is written once rebuilding would read this many times the state's size, plus `_SLACK` bytes."""
@@ -22,7 +25,7 @@ _MAX_WEIGHT = 4
 class Line:
     """The writer's end of a line. Changes gather until `take` makes one guarded batch of them."""
 
-    __slots__ = ("_batch", "_entry", "address", "head", "tip")
+    __slots__ = ("_batch", "_entry", "_last_task", "address", "head", "tip")
 
     def __init__(self, address: Address, head: Head | None, entry: bytes | None, tip: Position | None) -> None:
         self.address = address
@@ -31,6 +34,8 @@ class Line:
         """The newest checkpoint, which the next is a difference from; None if it is not at hand."""
         self._entry = entry
         self._batch = Batch()
+        self._last_task: tuple[bytes, TaskRecord, Values] | None = None
+        """A task after `tip` with its one update, while its record is the last of the batch."""
 
     @property
     def entry(self) -> bytes | None:
@@ -43,6 +48,14 @@ class Line:
 
     def put(self, key: bytes, record: Any) -> None:
         self._batch.puts.append(seal(key, record))
+        self._last_task = None
+
+    def put_task(self, position: Position, index: int, memory: Memory, untracked: frozenset[str]) -> None:
+        """Add the record of a task of the step after `position`."""
+        key, record = self.address.task(position.record.seq, index), pack_memory(memory, position.values, untracked)
+        self.put(key, record)
+        if position is self.tip and memory.result and len(memory.result.writes) == 1:
+            self._last_task = (key, record, memory.result.writes[0])
 
     def delete(self, key: bytes) -> None:
         self._batch.deletes.append((key, key + b"\0"))
@@ -61,16 +74,19 @@ class Line:
         record.seq, record.created = self.head.seq + 1, time.time()
         is_input = bool(next) and type(next[0]) is Send and next[0].node == START
         record.next = pack_targets(next, origin if is_input and record.origin else values, untracked)
-        position = Position(record, values, notes, origin=origin)
+        position, task_entry = Position(record, values, notes, origin=origin), None
         # A subgraph's first state is mostly its parent's, and nothing like the empty one before its input.
         if tip is None or (record.origin and tip.record.source == "input" and tip.record.seq == 1):
             self._make_base(position)
         else:
-            self._make_difference(position, tip)
+            task_entry = self._make_difference(position, tip)
         entry = seal(self.address.checkpoint(record.seq), record)
         position.weight += len(entry[1])
         position.size = position.size or len(entry[1])
+        if task_entry:
+            self._batch.puts[-1] = task_entry
         self._batch.puts.append(entry)
+        self._last_task = None
         self.head.seq, self.head.recoveries, self.tip = record.seq, 0, position
         return position
 
@@ -79,17 +95,29 @@ class Line:
         record.values, record.notes = patch(position.origin, position.values), patch({}, position.notes)
         record.base = record.seq
 
-    def _make_difference(self, position: Position, tip: Position) -> None:
+    def _make_difference(self, position: Position, tip: Position) -> Entry | None:
+        """Returns a smaller entry for the last task, if it can now refer to this checkpoint."""
         record, size = position.record, tip.size
         if tip.weight > _MAX_WEIGHT * size + _SLACK:
             # Measuring costs as much as the state, so it waits until that much more has been written.
             self._make_base(position)
             size = len(msgpack.encode((record.values, record.notes)))
             if tip.weight > (_MAX_WEIGHT - 1) * size:
-                return
-        record.values = patch(tip.values, position.values)
+                return None
+        known, task_entry = self._share(tip.values, position.values)
+        record.values = patch(tip.values, position.values, known)
         record.notes = None if position.notes is tip.notes else patch(tip.notes, position.notes)
         record.base, position.weight, position.size = tip.record.base, tip.weight, size
+        return task_entry
+
+    def _share(self, old: Values, new: Values) -> tuple[dict[str, Change], Entry | None]:
+        """The changes that the last task's record holds already, and that record without them."""
+        if self._last_task and (result := self._last_task[1].result):
+            key, record, writes = self._last_task
+            marked, known = share(result.writes[0], writes, old, new)
+            if known:
+                return known, seal(key, replace(record, result=replace(result, writes=[marked])))
+        return {}, None
 
     def prune(self, policy: RetentionPolicy, reader: StoreReader, stored_up_to: int) -> None:
         """Hide the checkpoints that `policy` drops, and delete those that no kept one rests on."""
@@ -122,7 +150,7 @@ class Line:
 
     def take(self, *, with_head: bool = True) -> Batch:
         """All that has gathered, guarded by the head as it was."""
-        batch, self._batch = self._batch, Batch()
+        batch, self._batch, self._last_task = self._batch, Batch(), None
         batch.guard = (self.address.head, self._entry)
         if with_head:
             self.head.updated = time.time()
@@ -133,4 +161,4 @@ class Line:
 
     def discard(self, seq: int, tip: Position | None) -> None:
         """Forget what has gathered since the line stood at `seq` and `tip`."""
-        self._batch, self.head.seq, self.tip = Batch(), seq, tip
+        self._batch, self._last_task, self.head.seq, self.tip = Batch(), None, seq, tip

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 
 from actorgraph.commands import START, Send
 from actorgraph.errors import CheckpointNotFoundError, CorruptStoreError
+from actorgraph.graph.topology import with_gates
 from actorgraph.state.channels import Values
 from actorgraph.store.changes import Patch, Rebuilder
 from actorgraph.store.records import HEADS, Address, Checkpoint, Head, Status, TaskRecord, damaged, unseal
@@ -16,7 +18,8 @@ from actorgraph.store.tasks import Memory, unpack_memory, unpack_targets
 _PAGE = 256
 _MISFITS = (KeyError, TypeError, AttributeError, IndexError)
 """What applying a change to the wrong value raises."""
-_NOTE_TYPES = {"graph": bytes, "version": int, "edits": dict, "metadata": dict, "written": dict, "handed_up": list}
+_NOTE_TYPES = {"graph": bytes, "version": int, "edits": dict, "metadata": dict, "written": dict}
+_NOTE_TYPES |= {"handed_up": list, "pause_before": list, "pause_after": list}
 
 
 class Position(Struct):
@@ -233,19 +236,26 @@ class StoreReader:
         """By task index, what is remembered of the step that follows a checkpoint."""
         seq, rebuilder = position.record.seq, Rebuilder(lenient=self.lenient)
         entries = self._task_entries(address, seq) if position.tasks is None else position.tasks
+        memories = {}
         try:
-            return {
-                int.from_bytes(key[-4:]): unpack_memory(unseal(key, entry, TaskRecord), position.values, rebuilder)
-                for key, entry in entries
-            }
+            for key, entry in entries:
+                task, index = unseal(key, entry, TaskRecord), int.from_bytes(key[-4:])
+                memories[index] = unpack_memory(
+                    task, position.values, partial(self._changes, address, seq + 1), rebuilder
+                )
         except _MISFITS as error:
             raise damaged(f"a task of checkpoint {seq} does not fit it ({error!r})") from None
+        return memories
+
+    def _changes(self, address: Address, seq: int) -> Patch:
+        return self.record(address, seq).values
 
     def outline(self, position: Position) -> dict[str, Any]:
         """The structure that a checkpoint ran on, in the form of `Topology.outline`."""
         key, edits = position.notes["graph"], position.notes.get("edits", {})
         outline = unseal(key, self.saver.get([key])[0], dict) | edits
-        return {name: node for name, node in outline.items() if node is not None}
+        nodes = {name: node for name, node in outline.items() if node is not None}
+        return with_gates(nodes, position.notes.get("pause_before", []), position.notes.get("pause_after", []))
 
     def submitted(self, address: Address) -> dict[bytes, Any]:
         """By key, the tasks that wait for the thread's planner, oldest first."""

@@ -1,6 +1,6 @@
 """What is remembered about a task of an open step, and how that becomes a record."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from msgspec import Struct
@@ -12,6 +12,7 @@ from actorgraph.state.results import Result
 from actorgraph.store.changes import Change, Patch, Put, Rebuilder, difference, patch
 from actorgraph.store.codec import encode
 from actorgraph.store.records import StoredResult, TaskRecord
+from actorgraph.store.sharing import unshare
 
 StoredTarget = str | tuple[str, Change]
 
@@ -46,9 +47,11 @@ def pack_memory(memory: Memory, values: Values, untracked: frozenset[str]) -> Ta
     )
 
 
-def unpack_memory(record: TaskRecord, values: Values, rebuilder: Rebuilder) -> Memory:
+def unpack_memory(
+    record: TaskRecord, values: Values, step_changes: Callable[[], Patch], rebuilder: Rebuilder
+) -> Memory:
     return Memory(
-        _unpack_result(record.result, values, rebuilder) if record.result else None,
+        _unpack_result(record.result, values, step_changes, rebuilder) if record.result else None,
         record.attempts,
         record.error,
         tuple(Interrupt(rebuilder.decode(data, "an interrupt"), key) for key, data in record.interrupts),
@@ -78,9 +81,14 @@ def pack_result(result: Result, values: Values, untracked: frozenset[str], versi
     return stored
 
 
-def _unpack_result(stored: StoredResult, values: Values, rebuilder: Rebuilder) -> Result:
+def _unpack_result(
+    stored: StoredResult, values: Values, step_changes: Callable[[], Patch], rebuilder: Rebuilder
+) -> Result:
     writes = tuple(
-        {key: _applied(values.get(key), change, key, rebuilder) for key, change in update.items()}
+        {
+            key: _applied(values.get(key), change, key, rebuilder)
+            for key, change in unshare(update, step_changes).items()
+        }
         for update in stored.writes
     )
     for position, key in stored.overwrites:

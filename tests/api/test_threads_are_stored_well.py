@@ -203,3 +203,24 @@ def test_retention_frees_space(tmp_path, own_history, durability):
         graph.invoke({}, T, durability=durability)
         sizes.append(stored_bytes(saver))
     assert max(sizes[30:]) < 1.3 * max(sizes[:30])
+
+
+@pytest.mark.parametrize("key", ["note", "log"])
+def test_a_write_is_stored_once_and_its_task_still_shows_it(key):
+    writes = [{key: [f"{n} " * 5000]} for n in range(2)]
+    graph = chain(InMemorySaver(), a=lambda state: writes[0], b=lambda state: writes[1])
+    graph.invoke({"log": ["start " * 5000]}, T)
+    assert [each.tasks[0].result for each in graph.get_state_history(T) if each.next in [("a",), ("b",)]] == writes[
+        ::-1
+    ]
+    assert sum(value.count(b"1 " * 5000) for _, value in entries(graph.checkpointer)) == 1
+
+
+def test_a_write_that_is_merged_into_a_large_dict_stores_no_other_key():
+    class Table(TypedDict):
+        table: Annotated[dict, operator.or_]
+
+    graph = chain(InMemorySaver(), Table, a=lambda state: {"table": {"key 0": -1}})
+    graph.invoke({"table": {f"key {n}": n for n in range(1000)}}, T)
+    assert sum(value.count(b"key 999") for _, value in entries(graph.checkpointer)) <= 2  # The input, and its step.
+    assert read_back(graph)["table"]["key 0"] == -1

@@ -320,3 +320,44 @@ def test_a_result_shares_nothing_with_the_run_or_with_a_state_that_was_handed_ou
 def test_what_a_nested_call_returns_is_private_too():
     inner = chain(State, lambda state: {"out": state["bag"]})
     assert survives(rows(100), lambda state: spoil(inner.invoke(state)))
+
+
+def extends(rows, more):
+    rows += more
+    more.append("spoilt")
+    return rows
+
+
+def indexes(rows, more):
+    rows[0]["tags"].append("spoilt")
+    return more
+
+
+def iterates(rows, more):
+    for row in rows:
+        row.update(more[0], spoilt=True)
+    return more
+
+
+def unpacks(rows, more):
+    row, *_ = rows
+    row.update(spoilt=True)
+    return more
+
+
+def pops(rows, more):
+    rows.pop().update({"spoilt": True})
+    return more
+
+
+@pytest.mark.parametrize("reducer", [extends, indexes, iterates, unpacks, pops])
+def test_a_reducer_cannot_change_an_earlier_state_or_a_write(reducer):
+    class Reducing(TypedDict):
+        bag: Annotated[Any, reducer]
+
+    graph = chain(Reducing, lambda state: None, lambda state: {"bag": rows(1)})
+    first = graph.step({"bag": rows(2)})
+    for _ in range(2):
+        last = graph.step(first)
+        assert (last.state["bag"], last.commands[0].update) == (reducer(rows(2), rows(1)), {"bag": rows(1)})
+    assert first.frame.values == {"bag": rows(2)}

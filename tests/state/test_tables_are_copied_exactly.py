@@ -4,13 +4,14 @@ import collections
 import copy
 import operator
 import random
+from datetime import date
 from typing import Annotated, TypedDict
 
 import pytest
 
-from actorgraph import END, Overwrite, StateGraph, reducers
+from actorgraph import END, MessagesState, Overwrite, StateGraph, reducers
 from tests.small_graphs import chain
-from tests.state.test_private_copies import State, spoil
+from tests.state.test_private_copies import State, spoil, survives
 
 ODD_ONES = [None, True, 2.5, [], {}, [[]], {"k0": [1]}, {1: {}}, ([],), collections.OrderedDict(k0=1), {(1,): 2}]
 
@@ -94,3 +95,16 @@ def test_the_attributes_of_objects_make_rows_too():
     objects = [Plain() for _ in range(10)]
     chain(State, lambda state: spoil(state["bag"])).invoke({"bag": [vars(each) for each in objects]})
     assert [vars(each) for each in objects] == [{"tags": []}] * 10
+
+
+@pytest.mark.parametrize("row", [lambda n: (n, [n]), lambda n: {"at": date.max, "n": [n]}, lambda n: {"n": ([n],)}])
+@pytest.mark.parametrize("is_keyed", [False, True])
+def test_tables_of_other_values_and_tables_by_key_are_private(row, is_keyed):
+    bag = {n: row(n) for n in range(70)} if is_keyed else [row(n) for n in range(70)]
+    assert survives(bag, lambda state: spoil(state["bag"]))
+
+
+def test_a_history_of_messages_keeps_its_ids_and_stays_private():
+    given = [{"role": "user", "content": [str(n)], "id": f"m{n}"} for n in range(70)]
+    result = chain(MessagesState, lambda state: spoil(state["messages"])).invoke({"messages": given})
+    assert [{**message, "id": message.id} for message in result["messages"]] == given

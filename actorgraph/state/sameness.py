@@ -1,0 +1,54 @@
+"""Tells whether a value has changed. `==` cannot: for it 1 is True, and a dict has no order."""
+
+from collections.abc import Collection, Iterable
+from itertools import chain
+from operator import is_
+from typing import Any
+
+from actorgraph.state.kinds import ATOMS, fields_of, sort_of
+from actorgraph.state.layouts import MANY
+from actorgraph.state.message import Message
+
+
+def same(one: Any, other: Any) -> bool:
+    """Whether nobody could tell two values apart."""
+    if one is other:
+        return True
+    kind: Any = type(one)
+    if type(one) is not type(other):
+        return False
+    if kind in ATOMS:
+        return bool(one == other) and (kind is not float or repr(one) == repr(other))
+    if isinstance(one, dict):
+        if isinstance(one, Message) and one.id != other.id:
+            return False
+        return len(one) == len(other) and _all_same(one, other) and _all_same(one.values(), other.values())
+    if isinstance(one, set | frozenset):
+        return bool(one == other) and sorted(map(repr, one)) == sorted(map(repr, other))
+    match sort_of(kind):
+        case "sequence" | "tuple":
+            return len(one) == len(other) and _all_same(one, other)
+        case "model":
+            return same(one.__getstate__(), other.__getstate__())
+        case "record":
+            return same(fields_of(one), fields_of(other))
+        case sort:
+            return sort == "flat" and bool(one == other)
+
+
+def _all_same(ones: Collection[Any], others: Collection[Any]) -> bool:
+    """For two collections of one length."""
+    if all(map(is_, ones, others)):
+        return True
+    if len(ones) < MANY or not {dict}.issuperset(map(type, chain(ones, others))):
+        return all(map(same, ones, others))
+    # Copies of flat rows share their keys and values, which shows with no Python code run for each row.
+    return (
+        list(map(len, ones)) == list(map(len, others))
+        and _all_same(_joined(ones), _joined(others))
+        and _all_same(_joined(map(dict.values, ones)), _joined(map(dict.values, others)))
+    )
+
+
+def _joined(parts: Iterable[Iterable[Any]]) -> list[Any]:
+    return list(chain.from_iterable(parts))
