@@ -4,6 +4,7 @@ The runtime never changes a value that it holds, and never hands one out: `copy`
 """
 
 import copy as stdlib_copy
+import sys
 from collections import deque
 from collections.abc import Callable
 from functools import lru_cache
@@ -19,7 +20,7 @@ from actorgraph.state.message import Message
 Memo = dict[int, Any]
 Copier = Callable[[Any, Memo], Any]
 
-_model_parts = attrgetter("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
+_MODEL_SLOTS = ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
 _WIDE = 64
 """From this many keys on, a dict is searched for a layout of its values."""
 _SPECIAL = ("__slots__", "__copy__", "__setstate__")
@@ -67,7 +68,7 @@ def _copy_entries(entries: dict[Any, Any], into: dict[Any, Any], memo: Memo) -> 
     for key, item in entries.items():
         kind = type(item)
         if kind not in ATOMS:
-            into[key] = kind() if (kind is dict or kind is list) and not item else copy(item, memo)
+            into[key] = item.copy() if (kind is dict or kind is list) and not item else copy(item, memo)
 
 
 def _copy_dict(value: dict[Any, Any], memo: Memo) -> Any:
@@ -115,16 +116,23 @@ def _copy_record(value: Any, memo: Memo) -> Any:
     return twin
 
 
-def _copy_model(value: Any, memo: Memo) -> Any:
-    twin = memo[id(value)] = object.__new__(type(value))
-    fields, fields_set, extra, private = _model_parts(value)
-    assign = object.__setattr__
-    assign(twin, "__dict__", own := fields.copy())
-    _copy_entries(fields, own, memo)
-    assign(twin, "__pydantic_fields_set__", fields_set.copy())
-    assign(twin, "__pydantic_extra__", copy(extra, memo) if extra else None if extra is None else {})
-    assign(twin, "__pydantic_private__", private if private is None else copy(private, memo))
-    return twin
+def _model_copier(kind: Any) -> Copier:
+    """Chat histories are made of models, so this is written for speed: it sets pydantic's four slots directly."""
+    slots = vars(sys.modules["pydantic.main"].BaseModel)
+    set_fields, set_given, set_extra, set_private = (slots[name].__set__ for name in _MODEL_SLOTS)
+    parts, new = attrgetter(*_MODEL_SLOTS), object.__new__
+
+    def copy_model(value: Any, memo: Memo) -> Any:
+        twin = memo[id(value)] = new(kind)
+        fields, given, extra, private = parts(value)
+        set_fields(twin, own := fields.copy())
+        _copy_entries(fields, own, memo)
+        set_given(twin, given.copy())
+        set_extra(twin, copy(extra, memo) if extra else None if extra is None else {})
+        set_private(twin, private if private is None else copy(private, memo))
+        return twin
+
+    return copy_model
 
 
 _COPIERS: dict[Sort | None, Copier] = {
@@ -133,7 +141,6 @@ _COPIERS: dict[Sort | None, Copier] = {
     "sequence": _copy_sequence,
     "tuple": _copy_tuple,
     "flat": lambda value, memo: stdlib_copy.copy(value),
-    "model": _copy_model,
     "record": _copy_record,
     None: lambda value, memo: value,
 }
@@ -141,7 +148,11 @@ _COPIERS: dict[Sort | None, Copier] = {
 
 @lru_cache(maxsize=2048)
 def _copier_for(kind: Any) -> Copier:
-    is_plain = kind.__new__ is object.__new__ and not any(hasattr(kind, name) for name in _SPECIAL)
-    return _own_copiers.get(kind) or (
-        _copy_plain if sort_of(kind) == "record" and is_plain else _COPIERS[sort_of(kind)]
-    )
+    sort = sort_of(kind)
+    if sort == "registered":
+        return _own_copiers[kind]
+    if sort == "model":
+        return _model_copier(kind)
+    if sort == "record" and kind.__new__ is object.__new__ and not any(hasattr(kind, name) for name in _SPECIAL):
+        return _copy_plain
+    return _COPIERS[sort]

@@ -35,7 +35,7 @@ def layout_of(column: list[Any], seen: set[int] | None = None) -> Layout | None:
     """None if the values differ in build, hold data objects, or share a part that has containers in it."""
     kind: Any = type(column[0]) if column else float
     if kind not in (dict, list, tuple, Message):
-        return SHARED if _is_flat(column) else None
+        return None if sort_of(kind) or not _is_flat(column) else SHARED
     if not {kind}.issuperset(map(type, column)):
         return None
     if _are_flat(column):

@@ -108,7 +108,7 @@ def _keeps_members(old: set[Any], new: set[Any]) -> bool:
 def _splice(old: list[Any], new: list[Any]) -> Change | None:
     if len(new) >= len(old) and same(old[-1], new[len(old) - 1]) and same(old, new[: len(old)]):
         return Splice([(0, len(old)), encode(new[len(old) :])]) if len(new) > len(old) else None
-    if len(new) * 8 < len(old):  # Most likely a write to a history, and not worth a search of it.
+    if len(new) * 8 < len(old) or len(new) == 1:  # Most likely a write to a history, and not worth a search of it.
         return Put(encode(new))
     runs = _shared_runs(old, new)
     pieces: list[tuple[int, int] | bytes] = []
