@@ -1,15 +1,18 @@
 """Which questions an answer may go to. It only reads, and may block."""
 
 import re
+from difflib import get_close_matches
 from typing import Any, NamedTuple
 
+from actorgraph.actors.askers import Asked
 from actorgraph.actors.runtime import question_id
 from actorgraph.errors import ResumeError
 from actorgraph.state.copies import copy
 from actorgraph.store.reading import StoreReader
-from actorgraph.store.records import Address, Checkpoint, Head, task_id
+from actorgraph.store.records import Address, Checkpoint, Head, TaskRecord, task_id, unseal
 
 _is_question_id = re.compile("[0-9a-f]{32}").fullmatch
+_SHORTEST_PART_OF_ID = 6
 _REMEDIES = {
     "empty": "Check the thread id, or start the thread with an input.",
     "done": "To start a new turn, pass an input.",
@@ -19,26 +22,43 @@ _REMEDIES = {
 
 
 class Reopened(NamedTuple):
+    """A question that was open before an `update_state`, and that the task of this index will ask again."""
+
     task: int
     old_id: str
+    asked: Asked | None
 
 
 def bind_answers(resume: Any, address: Address, reader: StoreReader) -> dict[str, Any]:
     """Tie an answer to the questions that are open now, before it waits for the thread."""
     head, _ = reader.head(address)
     questions = head and (head.questions or list(reopened_questions(reader, address, head)))
-    if not questions:
+    if not (head and questions):
         state = "empty" if head is None else "at a gate" if head.status == "paused" else head.status
         remedy = _REMEDIES.get(state, "To continue it, pass None as the input.")
         raise ResumeError(f"thread {address.thread_id!r} has no open question: it is {state}.\n{remedy}")
-    by_id = isinstance(resume, dict) and any(isinstance(key, str) and _is_question_id(key) for key in resume)
-    if not by_id and len(questions) == 1:
-        return {questions[0]: copy(resume)}
-    if not by_id or not resume.keys() <= set(questions):
-        problem = "an answer names a question that is not open" if by_id else "several questions are open"
-        raise ResumeError(f"{problem}.\nPass Command(resume={{id: answer}}), with ids from {questions}.")
-    answers: dict[str, Any] = copy(resume)
-    return answers
+    keys = list(resume) if isinstance(resume, dict) else []
+    if keys and all(key in questions for key in keys):
+        return {key: copy(resume[key]) for key in keys}
+    remedy = f"Pass Command(resume={{id: answer}}), with ids from {questions}."
+    if any(isinstance(key, str) and _is_question_id(key) for key in keys):
+        raise ResumeError(f"an answer names a question that is not open.\n{remedy}")
+    if len(questions) > 1:
+        raise ResumeError(f"several questions are open.\n{remedy}")
+    if len(keys) == 1 and _misnames(keys[0], questions[0], reader, address, head.seq):
+        raise ResumeError(f"{keys[0]!r} seems to name the question, and is not its id.\n{remedy}")
+    return {questions[0]: copy(resume)}
+
+
+def _misnames(name: object, question: str, reader: StoreReader, address: Address, seq: int) -> bool:
+    """Whether a dict's one key is a failed try at the question's id. Taken as the answer, `{name: False}` is a yes."""
+    text = str(name).strip().lower()
+    is_part = len(text) >= _SHORTEST_PART_OF_ID and text in question
+    if is_part or question in text or get_close_matches(text, [question], cutoff=0.75):
+        return True
+    tasks, step = _task_records(reader, address, seq), reader.record(address, seq).step
+    keys = [task.asked[question][0] for task in tasks.values() if question in task.asked]
+    return bool(text) and str(name) in (*keys, *(task_id(address.line, seq, step, index) for index in tasks))
 
 
 def reopened_questions(reader: StoreReader, address: Address, head: Head) -> dict[str, Reopened]:
@@ -49,17 +69,28 @@ def reopened_questions(reader: StoreReader, address: Address, head: Head) -> dic
     if head.questions or head.status != "paused":
         return {}
     newest = paused = reader.record(address, head.seq)
-    asked: set[str] = set()
-    while paused.source == "update" and paused.parent >= head.floor and not asked:
+    unanswered: dict[str, Asked | None] = {}
+    while paused.source == "update" and paused.parent >= head.floor and not unanswered:
         paused = reader.record(address, paused.parent)
-        asked = reader.asked(address, paused.seq)
+        unanswered = {
+            question: task.asked.get(question)
+            for task in _task_records(reader, address, paused.seq).values()
+            for question, _ in task.interrupts
+            if task.result is None and question not in task.answers
+        }
     firsts = {name: _first_question(address, paused, at) for at, name in enumerate(paused.next) if type(name) is str}
     return {
-        _first_question(address, newest, at): Reopened(at, firsts[name])
+        _first_question(address, newest, at): Reopened(at, firsts[name], unanswered[firsts[name]])
         for at, name in enumerate(newest.next)
-        if type(name) is str and firsts.get(name) in asked
+        if type(name) is str and firsts.get(name) in unanswered
     }
 
 
 def _first_question(address: Address, record: Checkpoint, index: int) -> str:
     return question_id(task_id(address.line, record.seq, record.step, index), 1)
+
+
+def _task_records(reader: StoreReader, address: Address, seq: int) -> dict[int, TaskRecord]:
+    """By index, the tasks of the step after a checkpoint."""
+    entries = reader.entries(address.task(seq, 0), address.checkpoint(seq + 1))
+    return {int.from_bytes(key[-4:]): unseal(key, entry, TaskRecord) for key, entry in entries}

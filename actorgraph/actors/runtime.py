@@ -1,10 +1,12 @@
 """What running code can ask of the run around it: `Runtime`, `interrupt`, the config and the writer."""
 
 import asyncio
+import sys
 from collections.abc import Awaitable, Callable
 from inspect import isawaitable, iscoroutinefunction
 from typing import Any, Generic, TypeVar
 
+from actorgraph.actors.askers import Asked, asker_digest, value_digest
 from actorgraph.actors.attempt import CURRENT, Attempt, Task
 from actorgraph.actors.workers import off_loop
 from actorgraph.commands import GraphInterrupt, Interrupt
@@ -160,18 +162,34 @@ _EXTRAS: dict[str, Callable[[], Any]] = {
 def interrupt(value: Any, key: str | None = None) -> Any:
     """Pause the run with a question, and return the answer once `Command(resume=...)` gives one.
 
-    The node then runs again from its start. Answers are matched by `key`, or else by the order of the calls.
+    The node then runs again from its start. An answer goes to the question with the same `key` or else to the one
+    in the same place in the order, unless both its value and the code that asks it have changed.
     """
     attempt = current_attempt("interrupt()")
     task, extras = _task_of(attempt), attempt.extras
     if attempt.actor is None:
         raise ActorGraphError("a router cannot pause.\nCall interrupt() in a node, and route on what it writes.")
-    extras.questions += key is None
-    question = question_id(task.id, extras.questions if key is None else key)
-    if question in (answers := answers_for(task)):
-        return copy(answers[question])
-    extras.pause = extras.pause or GraphInterrupt([Interrupt(copy(value), question)])
+    memory = outermost(task).remembered()
+    if key is None:
+        extras.questions += 1
+        asked = ("", value_digest(value), asker_digest(task.node, sys._getframe(1)))
+        question = question_id(task.id, extras.questions)
+        # A different question gets a different id, so that no answer to the old one can reach it.
+        while not _is_same(memory.asked.get(question, asked), asked):
+            question = question_id(question, "changed")
+    else:
+        question, asked = question_id(task.id, key), (str(key), b"", b"")
+    if question in memory.answers:
+        return copy(memory.answers[question])
+    if not extras.pause:
+        memory.asked[question] = asked
+        extras.pause = GraphInterrupt([Interrupt(copy(value), question)])
     raise extras.pause
+
+
+def _is_same(before: Asked, now: Asked) -> bool:
+    """The same code may word its question differently each time, with a timestamp or a model's output."""
+    return before[1] == now[1] or before[2] == now[2]
 
 
 def question_id(task_id: str, key: int | str) -> str:

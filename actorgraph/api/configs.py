@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from actorgraph.actors.checkpoint import CheckpointActor
-from actorgraph.actors.questions import bind_answers
 from actorgraph.api.options import refuse_unknown
 from actorgraph.errors import CheckpointNotFoundError, GraphConfigError
 from actorgraph.store.records import Address
@@ -60,8 +59,3 @@ def path_of(config: Config, address: Address, store: CheckpointActor) -> list[tu
         return None
     parents = store.reader.named(address, seq).record.parents
     return [*sorted(parents.items(), key=lambda entry: len(entry[0])), (address.ns, seq)]
-
-
-def bound_answers(resume: Any, address: Address, store: CheckpointActor) -> dict[str, Any]:
-    """Tie an answer to the questions that are open now, before it waits for the thread."""
-    return bind_answers(resume, address, store.reader)
