@@ -16,6 +16,8 @@ MANY = 8
 """From this length on, a list is worth searching for a layout."""
 _VECTOR = 32
 """Lists longer than this, inside a column, are worth a look of their own."""
+_CONTAINERS = frozenset({dict, list, tuple, Message})
+_is_atom = ATOMS.__contains__
 
 
 class Layout(Struct, frozen=True):
@@ -34,7 +36,7 @@ Layouts = dict[Any, tuple[list[Any], Layout | None]]
 def layout_of(column: list[Any], seen: set[int] | None = None) -> Layout | None:
     """None if the values differ in build, hold data objects, or share a part that has containers in it."""
     kind: Any = type(column[0]) if column else float
-    if kind not in (dict, list, tuple, Message):
+    if kind not in _CONTAINERS:
         return None if sort_of(kind) or not _is_flat(column) else SHARED
     if not {kind}.issuperset(map(type, column)):
         return None
@@ -56,7 +58,7 @@ def layout_of(column: list[Any], seen: set[int] | None = None) -> Layout | None:
 
 
 def _need_no_copy(values: Iterable[Any]) -> bool:
-    return not any(map(sort_of, filterfalse(ATOMS.__contains__, map(type, values))))
+    return not any(map(sort_of, filterfalse(_is_atom, map(type, values))))
 
 
 def _is_flat(values: list[Any]) -> bool:

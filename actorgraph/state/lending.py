@@ -30,7 +30,9 @@ def lend(value: Any, layouts: Layouts | None = None, key: Any = None) -> Any:
         items.shared, items.copies, items.copy_shared = len(value), {}, partial(_copy_held, value, layouts, key)
         return items
     if kind is dict and (len(value) > _LONG or _holds_long_list(value)):
-        return _lent_dict(value, None)
+        entries = LentDict(value)
+        entries.held, entries.layouts = value, None
+        return entries
     return copy(value)
 
 
@@ -38,11 +40,9 @@ def lend_dict(held: dict[Any, Any], layouts: Layouts | None = None) -> dict[Any,
     """A private copy of a held dict, made a key at a time."""
     for value in held.values():
         if type(value) not in ATOMS:
-            return _lent_dict(held, layouts)
-    return held.copy()
-
-
-def _lent_dict(held: dict[Any, Any], layouts: Layouts | None) -> "LentDict":
+            break
+    else:
+        return held.copy()
     lent = LentDict(held)
     lent.held, lent.layouts = held, layouts
     return lent
@@ -155,6 +155,10 @@ class LentList(list[Any]):
             list.__setitem__(self, slice(self.shared), items)
             vars(self).clear()
 
+    def __iter__(self) -> Iterator[Any]:
+        self.copy_all()
+        return list.__iter__(self)
+
     def __reversed__(self) -> Iterator[Any]:
         return (self[position] for position in range(len(self) - 1, -1, -1) if position < len(self))
 
@@ -186,7 +190,6 @@ class LentList(list[Any]):
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return list, (list(self),)
 
-    __iter__ = _after_copying_all(list.__iter__)
     __setitem__ = _after_copying_all(list.__setitem__)
     __delitem__ = _after_copying_all(list.__delitem__)
     __mul__ = __rmul__ = _after_copying_all(list.__mul__)

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from actorgraph.commands import START, Command, Overwrite, Send
 from actorgraph.errors import InvalidUpdateError, nearest
-from actorgraph.state.channels import Appended, Channel, Reduced, Values
+from actorgraph.state.channels import Appended, Channel, LastValue, Reduced, Values
 from actorgraph.state.copies import copy
 from actorgraph.state.kinds import ATOMS, fields_of, is_model
 from actorgraph.state.lending import LentDict, lend
@@ -188,7 +188,10 @@ class _Reading:
             entries = fields_of(update).items() if is_state and mapping is not update else mapping.items()
         writes = {}
         for key, value in entries:
-            if channel := self.schema.channels.get(key) or self._undeclared(key, update):
+            channel = self.schema.channels.get(key) or self._undeclared(key, update)
+            if type(channel) is LastValue and type(value) in ATOMS and not is_state:
+                writes[key] = value
+            elif channel:
                 is_whole_value = is_state or (channel.reduces and self._was_handed(key, value))
                 owned = value if type(update) is LentDict and key != ROOT else copy(value)
                 if (written := self._write(key, channel, owned, is_whole_value)) is not NOTHING:
