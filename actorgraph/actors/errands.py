@@ -12,6 +12,8 @@ from actorgraph.actors.attempt import CURRENT, Attempt, Task
 from actorgraph.actors.parcels import Classes, can_travel, holds_handed, pack_reply, unpack_call
 from actorgraph.commands import GraphInterrupt, Interrupt
 from actorgraph.errors import ActorGraphError, NodeCrashedError
+from actorgraph.graph.calls import Call
+from actorgraph.graph.parts import Node
 from actorgraph.store.tasks import Memory
 
 
@@ -56,7 +58,8 @@ class Errand(Struct):
     fn: Any
     state: Any
     extras: dict[str, Any]
-    answers: dict[str, Any]
+    memory: Memory
+    """What the task has asked, and been answered."""
 
 
 class Failure(Struct):
@@ -87,13 +90,15 @@ class Reply(Struct):
     handed: tuple[Any, ...] = ()
     """The state as the node left it, if `returned` shares objects with it."""
     interrupts: tuple[Interrupt, ...] = ()
+    asked: dict[str, tuple[str, bytes, bytes]] = {}
     failure: Failure | None = None
 
 
 class _AbsentRun:
-    """Enough of a run for `interrupt()`."""
+    """Enough of a run for `interrupt()` and a `ToolNode`."""
 
     parent_task = None
+    depth = 0
 
     def __init__(self, node: str) -> None:
         self._node = node
@@ -123,19 +128,20 @@ def perform(node: str, parcel: bytes, nonce: bytes) -> bytes:
 
 def _call(errand: Errand) -> Reply:
     run: Any = _AbsentRun(errand.node)
-    task = Task(0, run=run, name=errand.node, known_id=errand.task_id, memory=Memory(answers=errand.answers))
+    node = Node(errand.node, Call(errand.fn))
+    task = Task(run, node.name, node=node, owner=0, known_id=errand.task_id, memory=errand.memory)
     CURRENT.set(attempt := Attempt(task, actor=run))
     try:
         returned = errand.fn(errand.state, **errand.extras)
         if isawaitable(returned):
             returned = asyncio.run(_awaited(returned))
     except GraphInterrupt as pause:
-        return Reply(interrupts=pause.interrupts)
+        attempt.extras.pause = pause
     except BaseException:
         if not attempt.extras.pause:
             raise
-    if attempt.extras.pause:  # The node swallowed it with a bare `except`.
-        return Reply(interrupts=attempt.extras.pause.interrupts)
+    if attempt.extras.pause:  # Even if the node swallowed it with a bare `except`.
+        return Reply(interrupts=attempt.extras.pause.interrupts, asked=errand.memory.asked)
     return Reply(returned, (errand.state,) if holds_handed(returned, errand.state) else ())
 
 

@@ -59,7 +59,7 @@ class _ReplyUnpickler(pickle.Unpickler):
 
 def pack_reply(reply: Any, classes: Classes) -> bytes:
     if not classes:
-        return cloudpickle.dumps(reply)  # type: ignore[no-any-return]
+        return bytes(cloudpickle.dumps(reply))
     pickler = _ReplyPickler(file := io.BytesIO())
     pickler.numbers = {id(each): number for number, each in enumerate(classes)}
     pickler.dump(reply)

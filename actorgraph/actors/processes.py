@@ -11,8 +11,9 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import BrokenExecutor, Future
+from concurrent.futures import Future
 from contextlib import suppress
+from copy import copy
 from functools import partial
 from importlib import import_module
 from multiprocessing.connection import wait
@@ -20,11 +21,12 @@ from queue import SimpleQueue
 from typing import Any
 
 from actorgraph.actors.clock import Timer, system_clock
-from actorgraph.actors.workers import after_fork, contained, pool, start_thread
+from actorgraph.actors.workers import after_fork, contained, pool, resolve, start_thread
 
 _IDLE_SECONDS = 60.0
 _START_SECONDS = 120.0
 _PR_SET_PDEATHSIG = 1
+_LEAK_LIMIT = "LOKY_MAX_MEMORY_LEAK_SIZE"
 
 
 class Worker:
@@ -32,6 +34,7 @@ class Worker:
 
     def __init__(self) -> None:
         self._executor: Any = None
+        self._process: Any = None
         self._modules: set[str] = set()
         self.retirement: Timer | None = None
 
@@ -40,12 +43,19 @@ class Worker:
 
     @property
     def is_alive(self) -> bool:
-        """loky has no public way to ask, and flags a death only some time after it."""
-        try:
-            sentinels = [process.sentinel for process in list(self._executor._processes.values())]
-            return not wait(sentinels, 0) and not self._executor._flags.broken
-        except (OSError, ValueError):  # loky is clearing up after it.
-            return False
+        return not wait([self._process.sentinel], 0)
+
+    async def until_dead_or(self, outcome: "asyncio.Future[Any]") -> None:
+        """Return as soon as the process dies. loky reports that later, once it has the exit code."""
+        loop, sentinel = asyncio.get_running_loop(), self._process.sentinel
+        waiter = loop.create_future()
+        outcome.add_done_callback(lambda _: resolve(waiter))
+        with suppress(NotImplementedError):  # Windows' event loop cannot watch a process.
+            loop.add_reader(sentinel, resolve, waiter)
+            try:
+                await waiter
+            finally:
+                loop.remove_reader(sentinel)
 
     async def prepare(self, module: str) -> None:
         """Start the process if need be, and import the node's module there."""
@@ -63,9 +73,7 @@ class Worker:
     def _launch(self, launched: Future[None]) -> None:
         if launched.set_running_or_notify_cancel():
             try:
-                from loky import ProcessPoolExecutor
-
-                self._executor = ProcessPoolExecutor(1, initializer=_settle_in, initargs=(os.getpid(),))
+                self._executor = self._make_executor()
                 self._executor.submit(bool)  # The first call makes the process.
                 _crew.enrol(self)
             except Exception as error:
@@ -73,24 +81,36 @@ class Worker:
             else:
                 launched.set_result(None)
 
-    async def call(self, job: tuple[Any, ...]) -> Any:
+    def _make_executor(self) -> Any:
+        import loky.backend
+
+        context = copy(loky.backend.get_context())
+        context.Process = partial(self._make_process, context.Process)
+        # loky would take a model that a call has loaded for a leak, and replace the worker that holds it.
+        env = {_LEAK_LIMIT: os.environ.get(_LEAK_LIMIT, "1e18")}
+        return loky.ProcessPoolExecutor(1, context=context, initializer=_settle_in, initargs=(os.getpid(),), env=env)
+
+    def _make_process(self, make: Callable[..., Any], **options: Any) -> Any:
+        self._process = make(**options)
+        return self._process
+
+    def call(self, job: tuple[Any, ...]) -> "asyncio.Future[Any]":
         # Shielded, because loky's manager thread dies if it finds a future cancelled while it shuts down.
         outcome = asyncio.wrap_future(self._executor.submit(*job))
-        outcome.add_done_callback(lambda done: done.cancelled() or done.exception())
-        try:
-            return await asyncio.shield(outcome)
-        except BrokenExecutor as error:
-            codes = next((line for line in str(error).splitlines() if "exit codes" in line), "")
-            raise BrokenExecutor(f"its process ended in mid-call. {codes}".strip()) from None
+        shielded = asyncio.shield(outcome)
+        for each in (outcome, shielded):  # Nobody reads the error of a call that was given up.
+            each.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return shielded
 
     def kill(self) -> None:
         """Returns at once. It queues behind a launch, so that a process that is still being made is killed too."""
         _crew.on_lasting_thread(partial(pool.submit, self.stop))
 
     def stop(self) -> None:
-        if self._executor is not None:
-            self._executor.shutdown(wait=True, kill_workers=True)
+        if (executor := self._executor) is not None:
+            executor.shutdown(wait=True, kill_workers=True)
         _crew.everyone.discard(self)
+        self._executor = None  # Its context refers back, and would keep the process's pipes open.
 
 
 class _Crew:

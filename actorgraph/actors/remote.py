@@ -2,8 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Iterator
-from concurrent.futures import Executor, Future
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import BrokenExecutor, Executor, Future
 from functools import partial
 from typing import Any
 
@@ -11,25 +11,30 @@ from actorgraph.actors import processes
 from actorgraph.actors.attempt import Attempt
 from actorgraph.actors.errands import Errand, RemoteRuntime, Reply, perform, refusal
 from actorgraph.actors.parcels import Classes, can_travel, entries_of, pack_call, reunite, unpack_reply
-from actorgraph.actors.runtime import CALLER, answers_for, current_attempt, current_task, get_config, get_runtime
+from actorgraph.actors.runtime import CALLER, Runtime, current_attempt, current_task, get_config, get_runtime, outermost
 from actorgraph.actors.workers import off_loop, pool
 from actorgraph.commands import GraphInterrupt
 from actorgraph.errors import ActorGraphError, NodeCrashedError
-from actorgraph.graph.parts import Node
+from actorgraph.graph.parts import Node, is_runnable
 from actorgraph.state.results import NOTHING
+from actorgraph.store.tasks import Memory
+
+_REPORT_SECONDS = 10.0
+"""How long loky may take to say how a process died."""
 
 
-def remote_call(node: Node) -> Any:
+def remote_call(node: Node) -> Callable[[Any], Awaitable[Any]]:
     """The coroutine function that stands for `node` at home."""
     fn, wants = node.call.fn, node.call.wants
-    if hasattr(fn, "ainvoke"):
+    if is_runnable(fn):
         fn, wants = fn.invoke, ("config",)
     return partial(_call, node.name, fn, wants, node.policy.executor)
 
 
 async def _call(name: str, fn: Any, wants: tuple[str, ...], executor: Any, state: Any) -> Any:
     attempt, task = current_attempt("an executor"), current_task("an executor")
-    errand = Errand(name, task.id, fn, state, {each: _extra(name, each) for each in wants}, answers_for(task))
+    extras, memory = {each: _extra(name, each) for each in wants}, outermost(task).remembered()
+    errand = Errand(name, task.id, fn, state, extras, Memory(answers=memory.answers, asked=memory.asked.copy()))
     parcel, classes = await off_loop(partial(_pack, errand))
     job = (perform, name, parcel, os.urandom(16))
     try:
@@ -43,6 +48,7 @@ async def _call(name: str, fn: Any, wants: tuple[str, ...], executor: Any, state
     if reply.failure:
         raise reply.failure.rebuilt()
     if reply.interrupts:
+        memory.asked.update(reply.asked)
         raise GraphInterrupt(reply.interrupts)
     if reply.handed and attempt.handed is not NOTHING:
         attempt.handed = reply.handed[0]  # A result is read by its identity with what was handed.
@@ -51,11 +57,12 @@ async def _call(name: str, fn: Any, wants: tuple[str, ...], executor: Any, state
 
 def _extra(node: str, name: str) -> Any:
     if name == "runtime":
-        at: Any = get_runtime()
+        at: Runtime[Any] = get_runtime()
         return RemoteRuntime(node, at.task_id, at.context, at.step, at.remaining_steps, at.attempt, at.thread_id)
     if name == "config":
         config = get_config()
         del config["configurable"][CALLER]
+        config.pop("callbacks", None)  # A copy of a handler would report to nobody.
         return config
     raise refusal(node, f"the parameter {name!r}")
 
@@ -76,7 +83,7 @@ def _parts(errand: Errand) -> Iterator[tuple[str, Any]]:
     yield from ((f"the key {key!r}", value) for key, value in entries_of(errand.state).items())
     yield "its config", errand.extras.get("config")
     yield "the run's context", errand.extras.get("runtime")
-    yield "an answer to interrupt()", errand.answers
+    yield "an answer to interrupt()", errand.memory.answers
 
 
 def _unpack(answer: bytes, classes: Classes, state: Any) -> Reply:
@@ -116,20 +123,29 @@ async def _on_process(attempt: Attempt, fn: Any, job: tuple[Any, ...]) -> bytes:
     worker = processes.take()
     try:
         if not worker.has_imported(module := _module_of(fn)):
+            # A timeout kills the worker, so one that counted the next worker's start could never be met again.
             await _off_the_clock(attempt, worker.prepare(module))
-        answer = await worker.call(job)
-    except BaseException:
+        outcome = worker.call(job)
+        if attempt.actor.has_timeout:
+            await worker.until_dead_or(outcome)
+            if not (outcome.done() or worker.is_alive):  # A crash, which must not be taken for a timeout.
+                await _off_the_clock(attempt, asyncio.wait([outcome], timeout=_REPORT_SECONDS))
+        answer: bytes = await outcome
+    except BaseException as error:
         worker.kill()
+        if isinstance(error, BrokenExecutor):
+            codes = next((line for line in str(error).splitlines() if "exit codes" in line), "")
+            raise BrokenExecutor(f"its process ended in mid-call. {codes}".strip()) from None
         raise
     processes.give_back(worker)
-    return answer  # type: ignore[no-any-return]
+    return answer
 
 
-async def _off_the_clock(attempt: Attempt, starting: Any) -> None:
-    """A timeout kills the worker, so one that counted the next worker's start could never be met again."""
+async def _off_the_clock(attempt: Attempt, waiting: Awaitable[Any]) -> None:
+    """The attempt's timeouts start afresh after the wait."""
     now, attempt.started = attempt.actor.setting.now, None
     try:
-        await starting
+        await waiting
     finally:
         attempt.started = now()
     if attempt.actor.has_timeout:

@@ -7,10 +7,16 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
+from actorgraph.errors import GraphConfigError
 from actorgraph.graph.calls import Call
 from actorgraph.graph.policies import NO_POLICY, NodePolicy
 
 Origin = Literal["compiled", "injected", "planned"]
+
+
+def is_runnable(action: Any) -> bool:
+    """Whether it is called through its methods, as a compiled graph, a `ToolNode` or a LangChain runnable is."""
+    return hasattr(action, "invoke") and hasattr(action, "ainvoke")
 
 
 class Node(Struct, eq=False, weakref=True):
@@ -51,7 +57,12 @@ class Node(Struct, eq=False, weakref=True):
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         """Call the node's function on its own, with no policy and no actor."""
         fn = self.call.fn
-        return (fn if callable(fn) else fn.invoke)(*arguments, **keywords)
+        if self.call.is_stateful:
+            raise GraphConfigError(
+                f"node {self.name!r} is stateful, and its instance belongs to its actor.\n"
+                f"Call an instance of your own, or run the graph with start_at={self.name!r}."
+            )
+        return (fn.invoke if is_runnable(fn) else fn)(*arguments, **keywords)
 
     def __repr__(self) -> str:
         return f"<Node {self.name!r}>"

@@ -13,6 +13,7 @@ from datetime import date
 from decimal import Decimal
 from typing import Annotated, TypedDict
 
+import loky.process_executor
 import psutil
 import pytest
 
@@ -31,6 +32,7 @@ from actorgraph import (
     get_stream_writer,
     interrupt,
 )
+from actorgraph.testing import FakeClock
 
 THREAD = {"configurable": {"thread_id": "t"}}
 TWICE = RetryPolicy(max_attempts=2, initial_interval=0.001)
@@ -152,6 +154,33 @@ def test_a_crash_is_one_failed_attempt_of_that_task_alone(tmp_path):
 def test_an_exit_is_a_crash_of_the_node(leave, reason):
     with pytest.raises(NodeCrashedError, match=reason):
         one_node(lambda state: leave(3)).invoke({})
+
+
+def test_a_crash_is_no_timeout_however_late_it_is_reported(monkeypatch):
+    clock, report = FakeClock(), loky.process_executor.get_exitcodes_terminated_worker
+
+    def late_report(workers):
+        time.sleep(1)  # For the event loop to see the death.
+        clock.advance(100)
+        return report(workers)
+
+    monkeypatch.setattr(loky.process_executor, "get_exitcodes_terminated_worker", late_report)
+    builder = StateGraph(State).add_node("work", lambda state: os._exit(3), executor="process", timeout=10)
+    with pytest.raises(NodeCrashedError, match=r"EXIT\(3\)"):
+        builder.add_edge(START, "work").compile(clock=clock).invoke({})
+
+
+def test_a_worker_keeps_a_large_model_that_a_call_loaded():
+    def work(state):
+        if state["value"] == "load":
+            sys.model = b"x" * 320_000_000
+            time.sleep(1.1)  # loky looks at a worker's memory once a second.
+            return None
+        return {"value": len(vars(sys).pop("model", ""))}
+
+    graph = one_node(work)
+    graph.invoke({"value": "load"})
+    assert graph.invoke({"value": "use"})["value"] == 320_000_000
 
 
 def test_a_worker_that_dies_while_idle_costs_no_attempt():
