@@ -1,10 +1,12 @@
 """The typed events of `stream_mode="events"`."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Self
 
 from msgspec import Struct
 
-from actorgraph.commands import Interrupt
+from actorgraph.commands import Interrupt, Send
 
 
 class Event(Struct, frozen=True):
@@ -13,16 +15,31 @@ class Event(Struct, frozen=True):
     step: int
 
 
-class NodeStart(Event, frozen=True):
+class _TaskEvent(Event, frozen=True, dict=True):
     node: str
     task_id: str
+
+    def with_state(self, read: Callable[[], Any]) -> Self:
+        vars(self)["_read"] = read
+        return self
+
+    @cached_property
+    def state(self) -> Any:
+        """A private copy, made when it is first read. It is no field, so it is not compared, shown or pickled."""
+        return vars(self).get("_read", lambda: None)()
+
+
+class NodeStart(_TaskEvent, frozen=True):
+    """An attempt began. `state` is the state that the step began with."""
+
     attempt: int
 
 
-class NodeEnd(Event, frozen=True):
-    node: str
-    task_id: str
+class NodeEnd(_TaskEvent, frozen=True):
+    """A task succeeded. `state` has its `update` applied, but not those of its siblings."""
+
     update: Any
+    goto: tuple[str | Send, ...] = ()
 
 
 class NodeRetry(Event, frozen=True):

@@ -64,4 +64,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    work(sys.argv[1]) if sys.argv[1:] else main()
+    if sys.argv[1:]:
+        work(sys.argv[1])
+    else:
+        main()

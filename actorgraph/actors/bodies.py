@@ -2,17 +2,19 @@
 
 import asyncio
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from inspect import isawaitable, signature
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from actorgraph.actors.attempt import Attempt
+from actorgraph.actors.attempt import CURRENT, Attempt
 from actorgraph.actors.runtime import current_attempt, current_task, extras_for
 from actorgraph.actors.workers import free_depth, kept_loop, pool, wait_on
 from actorgraph.graph.calls import Call
-from actorgraph.graph.parts import Node
+from actorgraph.graph.parts import Node, is_runnable
 from actorgraph.logs import log
+
+_T = TypeVar("_T")
 
 
 class Body(NamedTuple):
@@ -31,7 +33,7 @@ def body_of(node: Node) -> Body:
     if node.subgraph:
         mappers = (node.input_mapper, node.output_mapper)
         return Body(partial(fn.run_as_node, *mappers), partial(fn.arun_as_node, *mappers))
-    if hasattr(fn, "ainvoke"):
+    if is_runnable(fn):
         return Body(_with_config(fn.invoke), _with_config(fn.ainvoke))
     if call.is_stateful:
         fn = _await_instance if call.is_async else _call_instance
@@ -60,7 +62,8 @@ def _with_config(method: Callable[..., Any]) -> Callable[..., Any]:
 def _call_instance(state: Any, **extras: Any) -> Any:
     instance: Instance = current_attempt("a stateful node").extras.instance
     if not instance.is_ready:
-        _complete(instance.build())
+        if isawaitable(starting := instance.build()):
+            wait_for(starting)
         instance.announce()
     return instance.value(state, **extras)
 
@@ -75,9 +78,11 @@ async def _await_instance(state: Any, **extras: Any) -> Any:
     return await instance.value(state, **extras)
 
 
-def _complete(outcome: Any, loop: asyncio.AbstractEventLoop | None = None) -> None:
-    if isawaitable(outcome):
-        wait_on(loop if loop and loop.is_running() else kept_loop(free_depth(0)), outcome)
+def wait_for(awaitable: Awaitable[_T]) -> _T:
+    """Block until a kept loop has awaited it: one that neither this thread nor a caller of this node is blocking."""
+    attempt = CURRENT.get()
+    depth = attempt.task.run.depth if attempt and attempt.task else 0
+    return wait_on(kept_loop(free_depth(depth)), awaitable)
 
 
 class Instance:
@@ -127,8 +132,8 @@ class Instance:
         if not self._first_stop.acquire(blocking=False):
             return  # After a Ctrl-C it may be asked for twice.
         try:
-            if self.is_ready and hasattr(self.value, "on_stop"):
-                _complete(self.value.on_stop(), self.loop)
+            if self.is_ready and hasattr(self.value, "on_stop") and isawaitable(stopping := self.value.on_stop()):
+                wait_on(self.loop if self.loop and self.loop.is_running() else kept_loop(0), stopping)
         except BaseException:
             log("error", "on_stop failed", node=self._actor.name, exc_info=True)
         finally:

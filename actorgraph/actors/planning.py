@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Generator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -32,7 +32,13 @@ if TYPE_CHECKING:
 MAX_WAITING = 10_000
 _KEPT_THREADS = 1024
 
-Kept = tuple[dict[str, Any] | None, Blueprint]
+
+class Plans(NamedTuple):
+    """All of a thread's plans, as one."""
+
+    fragment: dict[str, Any] | None
+    """As a checkpoint keeps them."""
+    blueprint: Blueprint
 
 
 class Planning:
@@ -40,15 +46,16 @@ class Planning:
 
     def __init__(self, run: "Supervisor") -> None:
         self._run = run
-        self._plan = Blueprint()
-        """All of the thread's plans, as one."""
-        self._fragment: dict[str, Any] | None = None
-        """The same, as a checkpoint keeps it."""
+        self.kept = Plans(None, Blueprint())
+        """The plans so far, which a later run may `adopt`."""
         self._shared: Topology | None = None
+        """The version of the graph that `_topology` was made from."""
         self._topology: Topology = run.topology
         self._stateful: dict[Node, None] = {}
         self._unstored: list[Any] = []
+        """Tasks taken from an inbox in memory, which go back there unless their barrier passes."""
         self._stored: dict[bytes, Any] = {}
+        """Tasks read from the thread, by their keys."""
         self._consumed: set[bytes] = set()
         """Keys of tasks that are planned, and whose deletion may not be committed yet."""
         self.inbox: deque[Any] = deque()
@@ -59,29 +66,24 @@ class Planning:
     def restore(self, fragment: dict[str, Any]) -> None:
         run = self._run
         address = Address(run.request.thread_id or "", run.request.ns)
-        self.adopt((fragment, stored_plan(run.guardian, run.options, address, fragment)))
+        self.adopt(Plans(fragment, stored_plan(run.guardian, run.options, address, fragment)))
         self._keep()
 
-    @property
-    def kept(self) -> Kept:
-        """The plans so far, for a later run to `adopt`."""
-        return self._fragment, self._plan
-
-    def adopt(self, kept: Kept) -> None:
-        plan = Blueprint().include(kept[1])
+    def adopt(self, kept: Plans) -> None:
+        plan = Blueprint().include(kept.blueprint)
         # An instance ends with the run that started it.
         plan.nodes |= {name: replace(node, actor=None) for name, node in plan.nodes.items() if node.call.is_stateful}
-        self._fragment, self._plan, self._shared = kept[0], plan, None
+        self.kept, self._shared = Plans(kept.fragment, plan), None
         self._run.topology = self.topology()
 
     def topology(self) -> Topology:
         shared = self._run.guardian.topology
         if shared is not self._shared:
-            self._shared, self._topology = shared, self._laid_over(shared) if self._fragment else shared
+            self._shared, self._topology = shared, self._laid_over(shared) if self.kept.fragment else shared
         return self._topology
 
     def _laid_over(self, shared: Topology) -> Topology:
-        topology, planned = plans.laid_over(shared, self._plan), self._plan.nodes
+        topology, planned = plans.laid_over(shared, self.kept.blueprint), self.kept.blueprint.nodes
         for name, earlier in planned.items():
             node = planned[name] = topology.nodes[name]
             if node.policy == earlier.policy:
@@ -114,10 +116,10 @@ class Planning:
         if not (tasks := (yield from self._take())):
             return
         schema, planner = self.topology().schema, run.request.planner
-        arguments = (copy(tasks), schema.reader()(schema.view(values), None))[: 1 if _takes_one(planner) else 2]
+        state = [schema.reader()(schema.view(values), None)] if _takes_state(planner) else []
 
         def call() -> Any:
-            return run.context.copy().run(planner, *arguments)
+            return run.context.copy().run(planner, copy(tasks), *state)
 
         answer = call() if inspect.iscoroutinefunction(planner) else (yield from run.blocking(call))
         if inspect.isawaitable(answer):
@@ -128,17 +130,17 @@ class Planning:
 
     def _add(self, given: Blueprint) -> None:
         options, shared = self._run.options, self._run.guardian.topology
-        plan, starts = plans.extended(shared, self._plan, given)
+        plan, starts = plans.extended(shared, self.kept.blueprint, given)
         whole = Topology(shared.blueprint().include(plan), shared.schema, shared, "planned")
         unknown = [f"the plan starts {name!r}, which is no node." for name in starts if name not in whole.nodes]
         validate(whole, allow_cycles=options.allow_cycles, allow_unreachable=True, also=unknown)
-        self._fragment = definitions.write_fragment(plan, _code_names(shared, options))
-        self._plan, self._shared, self.starts = plan, None, starts or plans.heads(whole, given)
+        self.kept = Plans(definitions.write_fragment(plan, _code_names(shared, options)), plan)
+        self._shared, self.starts = None, starts or plans.heads(whole, given)
 
     def commit(self) -> None:
         """The barrier has passed: take the tasks off the store in the same commit as the plan."""
         if journal := self._run.journal:
-            journal.note(plan=self._fragment)
+            journal.note(plan=self.kept.fragment)
             for key in self._stored:
                 journal.line.delete(key)
             self._consumed.update(self._stored)
@@ -157,21 +159,22 @@ class Planning:
             guardian.dismiss(node)
 
     def _keep(self) -> None:
-        request, kept = self._run.request, self._run.guardian.plans
-        if self._fragment:
+        """Hold the plans of recent threads in memory, since code that has no name cannot be read back."""
+        request, recent = self._run.request, self._run.guardian.plans
+        if self.kept.fragment:
             key = f"{request.thread_id}|{request.ns}"
-            kept[key] = self.kept
+            recent[key] = self.kept
             with suppress(KeyError):  # Another run may evict it first.
-                kept.move_to_end(key)
-            if len(kept) > _KEPT_THREADS:
-                kept.popitem(last=False)
+                recent.move_to_end(key)
+            if len(recent) > _KEPT_THREADS:
+                recent.popitem(last=False)
 
 
 def stored_plan(guardian: Guardian, options: Options, address: Address, fragment: Any) -> Blueprint:
     """A thread's plans: as they still are in memory, or else by the names of their code."""
-    kept: Kept | None = guardian.plans.get(f"{address.thread_id}|{address.ns}")
-    if kept and kept[0] == fragment:
-        return kept[1]
+    kept: Plans | None = guardian.plans.get(f"{address.thread_id}|{address.ns}")
+    if kept and kept.fragment == fragment:
+        return kept.blueprint
     try:
         return definitions.read_fragment(fragment, _code_names(guardian.topology, options))
     except GraphConfigError as error:
@@ -192,9 +195,9 @@ def _code_names(shared: Topology, options: Options) -> dict[str, Any]:
     return names
 
 
-def _takes_one(planner: Any) -> bool:
+def _takes_state(planner: Any) -> bool:
     try:
         inspect.signature(planner).bind(None, None)
     except TypeError:
-        return True
-    return False
+        return False
+    return True

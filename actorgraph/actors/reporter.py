@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -11,12 +12,13 @@ from actorgraph.actors.outlet import Outlet
 from actorgraph.actors.runtime import metadata_of
 from actorgraph.actors.watchers import Watcher
 from actorgraph.commands import INTERRUPT, START, GraphInterrupt, Interrupt
-from actorgraph.engine.barrier import Finished, Frame
+from actorgraph.engine.barrier import Done, Finished, Frame, merge
 from actorgraph.events import End, Event, Interrupted, NodeEnd, NodeStart, StateUpdate
 from actorgraph.state.channels import Values
 from actorgraph.state.copies import copy
 from actorgraph.state.lending import lend
 from actorgraph.state.messages import is_message
+from actorgraph.state.schema import Schema
 from actorgraph.store.records import checkpoint_config, checkpoint_id, task_id
 
 if TYPE_CHECKING:
@@ -35,24 +37,32 @@ class Reporter(Watcher):
 
     def write(self, attempt: Attempt, mode: str, data: Any) -> None:
         """A chunk from inside a node. Blocks a plain node while the buffer is full."""
-        if mode in self.modes and (task := attempt.task):
-            if attempt.actor:  # A router runs in the reader's own turn.
-                self.outlet.make_room(task.name)
-            if attempt.task and not self.outlet.is_closed:
-                # A copy of something lent still shares its unread items with the state.
-                self.outlet.put(self.path, mode, lend(copy(data)))
+        if mode in self.modes and self._has_room(attempt):
+            # A copy of something lent still shares its unread items with the state.
+            self.outlet.put(self.path, mode, lend(copy(data)))
+
+    def _has_room(self, attempt: Attempt) -> bool:
+        """Waits for the reader. False if the attempt or the stream has ended by then."""
+        if (task := attempt.task) and attempt.actor:  # A router runs in the reader's own turn.
+            self.outlet.make_room(task.name)
+        return attempt.task is not None and not self.outlet.is_closed
 
     def attempt_started(self, task: Task, attempt: Attempt) -> None:
-        if "events" in self.modes:
-            self.write(attempt, "events", NodeStart(task.frame.step + 1, task.name, task.id, task.attempts))
+        if "events" in self.modes and self._has_room(attempt):
+            event = NodeStart(task.frame.step + 1, task.name, task.id, task.attempts)
+            read = partial(self._run.topology.schema.export, task.frame.values, lazily=True)
+            self.outlet.put(self.path, "events", event.with_state(read))
 
     def event(self, run: "Supervisor", event: Event) -> None:
         if "events" not in self.modes:
             return
+        schema = run.topology.schema
         if isinstance(event, StateUpdate | End):
-            event = replace(event, state=run.topology.schema.export(event.state, lazily=True))
+            event = replace(event, state=schema.export(event.state, lazily=True))
         elif isinstance(event, NodeEnd):
-            event = replace(event, update=event.update.shown(run.topology.schema))
+            result = event.update
+            event = replace(event, update=result.shown(schema), goto=copy(result.goto))
+            event = event.with_state(partial(_state_after, schema, run.frame, Done(event.node, result)))
         elif isinstance(event, Interrupted):
             event = copy(event)
         self.outlet.put(self.path, "events", event)
@@ -143,6 +153,10 @@ class Reporter(Watcher):
         if "debug" in self.modes:
             now = datetime.now(UTC).isoformat()
             self.outlet.put(self.path, "debug", {"step": step, "timestamp": now, "type": kind, "payload": {**payload}})
+
+
+def _state_after(schema: Schema, frame: Frame, task: Done) -> Any:
+    return schema.export(merge(schema, frame, [task]), lazily=True)
 
 
 def _messages_in(value: Any) -> list[Any]:

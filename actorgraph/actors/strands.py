@@ -5,12 +5,13 @@ from contextvars import ContextVar
 from msgspec import Struct
 
 from actorgraph.actors.attempt import CURRENT, Attempt, Extras
+from actorgraph.store.records import digest
 
 
 class Strand(Struct):
     """Numbers its own questions and subgraphs, so that their ids do not depend on which strand is first."""
 
-    attempt: Attempt | None
+    attempt: Attempt
     name: str
     questions: int = 0
     subgraphs: int = 0
@@ -29,3 +30,10 @@ def strand_of(attempt: Attempt) -> tuple[str, Strand | Extras]:
     """What to add to ids that are made in this context, and where they are counted."""
     strand = _STRAND.get()
     return (strand.name, strand) if strand and strand.attempt is attempt else ("", attempt.extras)
+
+
+def number_subgraph(attempt: Attempt) -> int:
+    """A number for the next graph that is called in this context, the same each time that the task runs."""
+    strand, counts = strand_of(attempt)
+    ordinal, counts.subgraphs = counts.subgraphs, counts.subgraphs + 1
+    return int.from_bytes(digest(f"{strand}/{ordinal}", 6)) if strand else ordinal

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any, Generic, TypeVar
 
-import msgspec
-
 from actorgraph.actors.attempt import CURRENT, Attempt, Task
 from actorgraph.actors.checkpoint import CheckpointActor, checkpoint_actor
 from actorgraph.actors.guardian import Guardian
+from actorgraph.actors.questions import bind_answers
 from actorgraph.actors.request import Options, Request
 from actorgraph.actors.runtime import CALLER
+from actorgraph.actors.strands import number_subgraph
 from actorgraph.api import configs
 from actorgraph.api.configs import Config
 from actorgraph.api.options import RunOptions, gates, refuse_other, refuse_unknown, unknown_gates
@@ -33,10 +33,12 @@ class GraphBase(Generic[State]):
             self._allow_state_types()
 
     def _allow_state_types(self) -> None:
-        allow_types(*(cls for shape in self.topology.schema.shapes for cls in shape.classes()))
-        for node in self.topology.nodes.values():
-            if node.subgraph:
-                node.subgraph._allow_state_types()
+        """Let the store hold the classes that the schemas name, those of subgraphs included."""
+        topologies = [self.topology]
+        for topology in topologies:
+            allow_types(*(cls for shape in topology.schema.shapes for cls in shape.classes()))
+            inner = {node.subgraph.topology for node in topology.nodes.values() if node.subgraph}
+            topologies += inner.difference(topologies)  # An edit can put a graph inside itself.
 
     @property
     def topology(self) -> Topology:
@@ -81,6 +83,7 @@ class GraphBase(Generic[State]):
         needs_thread: bool = True,
         may_nest: bool = True,
     ) -> Request:
+        """What a call asks for. The call's keywords beat its config, which beats the graph's options."""
         options = self.options
         request = Request(
             input,
@@ -109,8 +112,8 @@ class GraphBase(Generic[State]):
         is_inherited = named is None or (CALLER in names and str(named) == above.thread_id)
         if caller.actor is None or not is_inherited:
             return
-        ordinal, caller.extras.subgraphs = caller.extras.subgraphs, caller.extras.subgraphs + 1
-        suffix = f"|{ordinal}" if ordinal else ""
+        number = number_subgraph(caller)
+        suffix = f"|{number}" if number else ""
         request.call_id, request.ns = task.id + suffix, task.run.namespace_of(task) + suffix
         request.config = configs.merged(above.config, request.config)
         request.context, request.durability, request.is_recovery = above.context, above.durability, above.is_recovery
@@ -155,7 +158,8 @@ class GraphBase(Generic[State]):
                 raise UnknownRouteError(f"start_at={request.start_at!r} is no node. {nearest(request.start_at, nodes)}")
             request.input = {} if request.input is None else request.input
         schema = self.context_schema
-        if type(request.context) is dict and has_fields(schema) and not hasattr(schema, "__total__"):
+        is_typed_dict = hasattr(schema, "__total__")
+        if type(request.context) is dict and has_fields(schema) and not is_typed_dict:
             request.context = schema(**request.context)
 
     def _open_thread(self, request: Request, store: CheckpointActor) -> None:
@@ -165,7 +169,5 @@ class GraphBase(Generic[State]):
         address = configs.address_of(request.config)
         request.store, request.checkpoints = store, configs.path_of(request.config, address, store)
         if type(request.input) is Command and request.input.resume is not None:
-            request.answers = configs.bound_answers(request.input.resume, Address(address.thread_id), store)
-
-    def _with(self, **options: Any) -> Options:
-        return msgspec.structs.replace(self.options, **options)
+            # Tied to the questions that are open now, before the call waits for its thread.
+            request.answers = bind_answers(request.input.resume, Address(address.thread_id), store.reader)

@@ -7,7 +7,7 @@ from actorgraph.actors.guardian import Guardian
 from actorgraph.actors.request import Options
 from actorgraph.api.base import State
 from actorgraph.api.compiled import CompiledGraph
-from actorgraph.api.options import BuildOptions, checked_options, migration_faults, unknown_gates
+from actorgraph.api.options import BuildOptions, checked_options, migration_faults, refuse_unknown, unknown_gates
 from actorgraph.graph import definitions
 from actorgraph.graph.blueprint import Blueprint
 from actorgraph.graph.topology import Topology
@@ -31,10 +31,11 @@ class StateGraph(Blueprint, Generic[State]):
         self.state_schema, self.context_schema = state_schema, context_schema
         self.input_schema, self.output_schema, self.name = input_schema, output_schema, name
         self._defined: dict[str, Any] = {}
+        """The options of `compile` that a definition gave."""
 
     @staticmethod
     def from_definition(
-        definition: Any, registry: Mapping[str, Any] | None = None, format: Any = None
+        definition: definitions.Source, registry: Mapping[str, Any] | None = None, format: str | None = None
     ) -> "StateGraph[Any]":
         """A builder from data, text or a `Path`. Code is only ever looked up in `registry`."""
         loaded = definitions.read_definition(definition, registry or {}, format=format)
@@ -45,12 +46,13 @@ class StateGraph(Blueprint, Generic[State]):
 
     def compile(self, checkpointer: Any = None, **options: Unpack[BuildOptions]) -> CompiledGraph[State]:
         """Check the graph and make it runnable. Raises `GraphConfigError` with every fault that it has."""
+        refuse_unknown(options, ("checkpointer", *BuildOptions.__annotations__), "compile()")
         given: dict[str, Any] = {**self._defined, **options, "checkpointer": checkpointer}
         name, strict, clock = (given.pop(key, None) for key in ("name", "strict_channels", "clock"))
         chosen = Options(**checked_options(given))
         schema = Schema(self.state_schema, self.input_schema, self.output_schema, rules=self.rules, strict=strict)
         blueprint = Blueprint().include(self)
-        blueprint.rules = {}
+        blueprint.rules = {}  # The schema has them.
         topology = Topology(blueprint, schema)
         faults = [*unknown_gates(topology, chosen.interrupt_before, chosen.interrupt_after)]
         faults += migration_faults(topology, chosen)

@@ -2,16 +2,17 @@
 
 from typing import Any, Self
 
+from msgspec.structs import replace
+
+from actorgraph.actors.request import Options
 from actorgraph.api import configs
 from actorgraph.api.base import State
 from actorgraph.api.configs import Config
 from actorgraph.api.editing import Editing
 from actorgraph.api.observing import Observing
 from actorgraph.api.operating import Operating
-from actorgraph.api.options import checked_options, migration_faults, unknown_gates
+from actorgraph.api.options import checked_options, migration_faults, refuse_unknown, unknown_gates
 from actorgraph.errors import GraphConfigError
-
-_CONFIG_KEYS: tuple[str, ...] = ("configurable", "metadata", "tags", "run_name")
 
 
 class CompiledGraph(Observing[State], Editing[State], Operating[State]):
@@ -19,10 +20,12 @@ class CompiledGraph(Observing[State], Editing[State], Operating[State]):
 
     def with_config(self, config: Config | None = None, **options: Any) -> Self:
         """A copy with a default run config, or other compile options. It shares this one's actors and edits."""
-        defaults = {key: options.pop(key) for key in _CONFIG_KEYS if key in options}
+        refuse_unknown(options, (*Options.__struct_fields__, *configs.KEYS), "with_config()")
+        defaults = {key: options.pop(key) for key in list(options) if key not in Options.__struct_fields__}
         merged = configs.merged(configs.merged(self.config, config), defaults)
+        # A default config would beat an option of the same name, such as recursion_limit.
         merged = {key: value for key, value in merged.items() if key not in options}
-        changed = self._with(**checked_options(options))
+        changed = replace(self.options, **checked_options(options))
         faults = list(unknown_gates(self.topology, changed.interrupt_before, changed.interrupt_after))
         if options.keys() & {"version", "migrations"}:
             faults += migration_faults(self.topology, changed)

@@ -5,25 +5,29 @@ from inspect import isawaitable
 from types import MappingProxyType
 from typing import Any, Self
 
+from msgspec.structs import asdict
+
+from actorgraph.actors.bodies import wait_for
 from actorgraph.actors.request import Options
-from actorgraph.actors.workers import free_depth, kept_loop, wait_on
 from actorgraph.api.base import GraphBase, State
 from actorgraph.commands import END, START
 from actorgraph.engine.barrier import name_of_target, resolve
 from actorgraph.errors import GraphConfigError, nearest
-from actorgraph.graph import definitions, drawings
+from actorgraph.graph.calls import Call
+from actorgraph.graph.definitions import write_definition
+from actorgraph.graph.drawings import draw
 from actorgraph.graph.parts import Edge, Node
+from actorgraph.graph.picture import picture_of
 from actorgraph.graph.policies import NodePolicy
 from actorgraph.graph.validation import remarks
-from actorgraph.state.results import NOTHING, read_result
-
-_DEFINED_OPTIONS = ("recursion_limit", "max_concurrency", "allow_cycles", "allow_unreachable", "version")
+from actorgraph.state.channels import Values
+from actorgraph.state.results import NOTHING, as_targets, read_result
 
 
 class Looking(GraphBase[State]):
     @property
     def nodes(self) -> Mapping[str, Node]:
-        """By name. Each can be called on its own, with a state."""
+        """By name; `nodes.get(name)` is None if there is none. Each can be called on its own, with a state."""
         return MappingProxyType(self.topology.nodes)
 
     @property
@@ -59,25 +63,39 @@ class Looking(GraphBase[State]):
     def leads_to_end(self, executed: Iterable[str], state: Any) -> bool:
         return END in self._targets(executed, state)
 
-    def _targets(self, executed: Iterable[str], state: Any) -> set[str]:
-        topology, names = self.topology, {executed} if isinstance(executed, str) else set(executed)
+    def route_dispatches(self, executed: Iterable[str], state: Any) -> list[tuple[str, list[str]]]:
+        """What each router of these nodes chooses for this state, as (source, targets). `END` is a target too."""
+        topology = self.topology
         view = topology.schema.view(self._values(state))
-        targets = {join.target for join in topology.joins if names.issuperset(join.sources)}
-        for name in names:
-            declared = topology.successors.get(name if name == START else self._node(name).name)
-            targets.update(topology.targets.get(name, () if declared or name in topology.branches else (END,)))
-            for branch in topology.branches.get(name, ()):
-                if router := branch.router:
-                    outside = {"config": {"configurable": {}, **self.config}, "store": self.store}
-                    extras = {extra: outside.get(extra) for extra in router.wants}
-                    answer = router.fn(topology.schema.reader(router.takes)(view, None), **extras)
-                    answer = wait_on(kept_loop(free_depth(0)), answer) if isawaitable(answer) else answer
-                    chosen = resolve(topology, name, answer, branch.paths)
-                    is_whole = len(chosen) == (len(answer) if isinstance(answer, list | tuple) else 1)
-                    targets.update(map(name_of_target, chosen), () if is_whole else (END,))
-        return targets
+        return [
+            (source, self._chosen(source, branch.router, branch.paths, view))
+            for source in self._sources(executed)
+            for branch in topology.branches.get(source, ())
+            if branch.router
+        ]
 
-    def _values(self, state: Any) -> dict[str, Any]:
+    def _sources(self, executed: Iterable[str]) -> list[str]:
+        names = dict.fromkeys([executed] if isinstance(executed, str) else executed)
+        return [name if name == START else self._node(name).name for name in names]
+
+    def _chosen(self, source: str, router: Call, paths: dict[Any, str] | None, view: Values) -> list[str]:
+        outside = {"config": {"configurable": {}, **self.config}, "store": self.store}
+        extras = {extra: outside.get(extra) for extra in router.wants}
+        answer = router.fn(self.topology.schema.reader(router.takes)(view, None), **extras)
+        if isawaitable(answer):
+            answer = wait_for(answer)
+        chosen = (resolve(self.topology, source, each, paths) for each in as_targets(answer))
+        return [name_of_target(targets[0]) if targets else END for targets in chosen]
+
+    def _targets(self, executed: Iterable[str], state: Any) -> set[str]:
+        topology, sources = self.topology, self._sources(executed)
+        targets = {join.target for join in topology.joins if set(sources).issuperset(join.sources)}
+        for source in sources:
+            has_way_out = topology.successors.get(source) or source in topology.branches
+            targets.update(topology.targets.get(source, ()) if has_way_out else (END,))
+        return targets.union(*(chosen for _, chosen in self.route_dispatches(sources, state)))
+
+    def _values(self, state: Any) -> Values:
         result = read_result(self.topology.schema, START, state, NOTHING, {})
         return {key: value for update in result.writes for key, value in update.items()}
 
@@ -93,32 +111,27 @@ class Looking(GraphBase[State]):
         """What is allowed but probably not meant: repeated edges, unreachable nodes. Faults never compile."""
         return remarks(self.topology)
 
-    def _gates(self) -> dict[str, Any]:
-        return {"gates_before": self.interrupt_before, "gates_after": self.interrupt_after}
-
     def get_graph(self) -> Self:
         """The graph itself, which has `nodes`, `edges` and the drawings that LangGraph keeps behind this call."""
         return self
 
     def draw_mermaid(self) -> str:
-        return drawings.draw_mermaid(self.topology, **self._gates())
+        return self._draw("mermaid")
 
     def draw_ascii(self) -> str:
-        return drawings.draw_ascii(self.topology, **self._gates())
+        return self._draw("ascii")
 
-    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
-        return drawings.notebook_bundle(self.topology, **self._gates())
+    def _draw(self, format: str) -> str:
+        return draw(picture_of(self.topology, self.interrupt_before, self.interrupt_after), format)
 
-    def to_definition(self, registry: Mapping[str, Any] | None = None, format: Any = None) -> Any:
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        """JupyterLab draws the Mermaid itself; other front ends show the text."""
+        return {"text/vnd.mermaid": self.draw_mermaid(), "text/plain": self.draw_ascii()}
+
+    def to_definition(self, registry: Mapping[str, Any] | None = None, format: str | None = None) -> Any:
         """The graph as plain data, or as "json", "yaml" or "toml" text. Code goes by its name in `registry`."""
-        plain = Options()
-        options = {
-            n: getattr(self.options, n) for n in _DEFINED_OPTIONS if getattr(self.options, n) != getattr(plain, n)
-        }
-        options |= {n: list(getattr(self, n)) for n in ("interrupt_before", "interrupt_after") if getattr(self, n)}
-        extras = {"strict_channels": self.topology.schema.strict_channels, "context_schema": self.context_schema}
-        options |= {name: value for name, value in extras.items() if value is not None}
-        registry = registry or self.options.registry or None
-        return definitions.write_definition(
-            self.topology, name=self.name, registry=registry, options=options, format=format
-        )
+        defaults = asdict(Options())
+        options = {name: value for name, value in asdict(self.options).items() if value != defaults[name]}
+        options |= {"strict_channels": self.topology.schema.strict_channels, "context_schema": self.context_schema}
+        registry = registry or self.options.registry
+        return write_definition(self.topology, name=self.name, registry=registry, options=options, format=format)

@@ -102,12 +102,11 @@ def _final_names(steps: Sequence[tuple[int, Mapping[str, str]]]) -> Iterator[tup
 
 def checked_options(given: Mapping[str, Any]) -> dict[str, Any]:
     """Compile options in the form that `Options` holds."""
-    refuse_unknown(given, Options.__struct_fields__, "compile()")
     options = dict(given)
     for name in options.keys() & {"interrupt_before", "interrupt_after"}:
         options[name] = gates(options[name])
     for name in options.keys() & {"recursion_limit", "max_concurrency", "version"}:
-        if options[name] is not None or name != "max_concurrency":
+        if not (name == "max_concurrency" and options[name] is None):
             require("compile", name, options[name], 1, whole=True)
     for name, kind in (("retention", RetentionPolicy), ("cache", InMemoryCache)):
         if not isinstance(options.get(name), kind | None):

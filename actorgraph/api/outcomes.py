@@ -4,11 +4,13 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from actorgraph.actors.attempt import Task
+from actorgraph.actors.planning import Plans
 from actorgraph.actors.supervisor import Supervisor
 from actorgraph.commands import INTERRUPT, Command, GraphInterrupt, Interrupt, Overwrite, ParentCommand
 from actorgraph.engine.barrier import Frame
 from actorgraph.engine.joins import Stranded, stranded
 from actorgraph.state.copies import copy
+from actorgraph.state.results import as_targets
 from actorgraph.state.shapes import ROOT
 
 
@@ -22,6 +24,8 @@ class BranchWrites(NamedTuple):
 
 @dataclass(frozen=True)
 class Outcome:
+    """What `invoke_detailed` gives."""
+
     state: Any
     steps: int
     branches: tuple[BranchWrites, ...]
@@ -45,19 +49,20 @@ class StepResult:
     interrupts: tuple[Interrupt, ...] = ()
     frame: Frame | None = field(default=None, repr=False, compare=False)
     config: Any = field(default=None, repr=False, compare=False)
-    plans: Any = field(default=None, repr=False, compare=False)
+    plans: Plans | None = field(default=None, repr=False, compare=False)
 
 
 def pass_up(run: Supervisor) -> None:
     """A subgraph's pause, or its command to the parent, leaves through the node that called it."""
-    if run.parent_task:
-        if (run.status == "paused" or run.is_gated) and not (run.request.one_step or run.handed_up):
-            extras = run.request.caller.extras  # type: ignore[union-attr]
-            # Kept with the attempt, so that a node that gathers several subgraphs loses no question.
-            extras.pause = GraphInterrupt((*(extras.pause.interrupts if extras.pause else ()), *run.interrupts))
-            raise extras.pause
-        if run.handed_up:
-            raise ParentCommand(run.handed_up)
+    if not (run.parent_task and (caller := run.request.caller)):
+        return
+    if run.handed_up:
+        raise ParentCommand(run.handed_up)
+    if (run.status == "paused" or run.is_gated) and not run.request.one_step:
+        # Kept with the attempt, so that a node that gathers several subgraphs loses no question.
+        earlier = caller.extras.pause.interrupts if caller.extras.pause else ()
+        caller.extras.pause = GraphInterrupt((*earlier, *run.interrupts))
+        raise caller.extras.pause
 
 
 def state_of(run: Supervisor) -> Any:
@@ -83,7 +88,7 @@ def outcome_of(run: Supervisor) -> Outcome:
         tuple(BranchWrites(task.frame.step + 1, task.name, task.result.shown(schema)) for task in parallel),
         copy(run.interrupts),
         () if frame.next else stranded(frame.arrivals),
-        tuple(copy(target) for command in run.handed_up for target in command.goto),  # type: ignore[union-attr]
+        tuple(target for command in run.handed_up for target in as_targets(command.goto)),
         frame.names,
     )
 
@@ -114,7 +119,8 @@ def handed_back(run: Supervisor, parent: Task) -> Any:
             was_overwritten = Overwrite in map(type, written[key])
             writes = [Overwrite(shown[key])] if was_overwritten else written[key]
         for position, write in enumerate(writes):
-            updates += [{}] if position == len(updates) else []
+            if position == len(updates):  # An update holds one write a key.
+                updates.append({})
             updates[position][key] = write
     if above.is_root:
         return [Command(update=update[ROOT]) for update in updates if ROOT in update] or None

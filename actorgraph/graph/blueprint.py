@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from actorgraph.commands import END, INTERRUPT, START
 from actorgraph.errors import GraphConfigError, nearest
 from actorgraph.graph.calls import Call, inspect_call, name_of
-from actorgraph.graph.parts import Branch, Join, Node
+from actorgraph.graph.parts import Branch, Join, Node, is_runnable
 from actorgraph.graph.policies import PolicyOptions, checked_options
 
 Router = Callable[..., Any]
@@ -183,16 +183,8 @@ class Edit(Blueprint):
         """
         self._node(name)
         del self.nodes[name]
-        self._disconnect(name)
+        disconnect(self, name)
         return self
-
-    def _disconnect(self, name: str) -> None:
-        self.targets.pop(name, None)
-        self.branches.pop(name, None)
-        for source in [source for source, targets in self.targets.items() if name in targets]:
-            self._drop_target(source, name)
-        joins = (Join(tuple(each for each in join.sources if each != name), join.target) for join in self.joins)
-        self.joins = tuple(join for join in joins if join.sources and join.target != name)
 
     def remove_edge(self, source: str | Sequence[str], target: str) -> Self:
         """Remove every way from `source` to `target` but a fallback: plain, labelled, or a destination."""
@@ -200,23 +192,31 @@ class Edit(Blueprint):
         if not isinstance(source, str):
             self.joins = tuple(join for join in self.joins if join != Join(tuple(sorted(set(source))), target))
         else:
-            self._drop_target(source, target)
-            if source in self.branches:
-                branches = (_without(branch, target) for branch in self.branches[source])
-                self.branches[source] = tuple(branch for branch in branches if branch.paths != {})
-                if not self.branches[source]:
-                    del self.branches[source]
+            _set_or_drop(self.targets, source, _all_but(self.targets.get(source, ()), target))
+            branches = (_without(branch, target) for branch in self.branches.get(source, ()))
+            _set_or_drop(self.branches, source, tuple(branch for branch in branches if branch.paths != {}))
             if (node := self.nodes.get(source)) and target in node.destinations:
                 self.nodes[source] = replace(node, destinations=_all_but(node.destinations, target))
         if before == (self.joins, self.targets, self.branches, self.nodes):
             raise GraphConfigError(f"there is no edge from {source!r} to {target!r}. graph.edges lists them.")
         return self
 
-    def _drop_target(self, source: str, target: str) -> None:
-        if left := _all_but(self.targets.get(source, ()), target):
-            self.targets[source] = left
-        else:
-            self.targets.pop(source, None)
+
+def disconnect(blueprint: Blueprint, name: str) -> None:
+    """Remove the plain edges to and from a name, its routers, and its place in joins."""
+    blueprint.targets.pop(name, None)
+    blueprint.branches.pop(name, None)
+    for source in [source for source, targets in blueprint.targets.items() if name in targets]:
+        _set_or_drop(blueprint.targets, source, _all_but(blueprint.targets[source], name))
+    joins = (Join(_all_but(join.sources, name), join.target) for join in blueprint.joins)
+    blueprint.joins = tuple(join for join in joins if join.sources and join.target != name)
+
+
+def _set_or_drop(by_source: dict[str, tuple[Any, ...]], source: str, left: tuple[Any, ...]) -> None:
+    if left:
+        by_source[source] = left
+    else:
+        by_source.pop(source, None)
 
 
 def _all_but(names: tuple[str, ...], unwanted: str) -> tuple[str, ...]:
@@ -232,7 +232,7 @@ def _without(branch: Branch, target: str) -> Branch:
 def _node_call(name: str, action: Any) -> Call:
     if type(action) is not FunctionType:
         _refuse_unusable(name, type(action.func if isinstance(action, partial) else action))
-    if hasattr(action, "invoke") and hasattr(action, "ainvoke"):  # A compiled graph or a LangChain runnable.
+    if is_runnable(action):
         return Call(action)
     if isinstance(action, Blueprint):
         raise GraphConfigError(f"node {name!r} is a graph that is not compiled. Call its compile() first.")
@@ -248,10 +248,7 @@ def _refuse_unusable(name: str, cls: type) -> None:
             "To start and stop the instance yourself, pass its __call__ method."
         )
     if any(base.__name__ == "ToolNode" and base.__module__.startswith("langgraph.") for base in cls.__mro__):
-        raise GraphConfigError(
-            f"node {name!r} is LangGraph's ToolNode, which runs only in LangGraph. Write a node that returns\n"
-            "{'messages': [tools[call['name']].invoke(call) for call in state['messages'][-1].tool_calls]}."
-        )
+        raise GraphConfigError(f"node {name!r} is LangGraph's ToolNode. Import ToolNode from actorgraph.")
 
 
 def _several(names: Iterable[str]) -> Iterable[str]:

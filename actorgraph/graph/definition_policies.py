@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import MISSING, fields
 from typing import Any
 
-from actorgraph.graph.definition_values import Value
+from actorgraph.graph.definition_values import Value, plain_scalar
 from actorgraph.graph.policies import (
     CachePolicy,
     CircuitBreaker,
@@ -113,12 +113,3 @@ def _write_field(name: str, value: Any, namer: Namer, place: str) -> Any:
     if name == "key_func":
         return namer.name(value, place)
     return bool(value) if name == "jitter" else plain_scalar(value)
-
-
-def plain_scalar(value: Any) -> Any:
-    """The bare value of a string or number of a subclass, such as an enum's member."""
-    if isinstance(value, str):
-        return str.__str__(value)
-    if isinstance(value, bool):
-        return value
-    return int(value) if isinstance(value, int) else float(value) if isinstance(value, float) else value

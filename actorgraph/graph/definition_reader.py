@@ -71,7 +71,6 @@ class Reader:
         return cls
 
     def _channel(self, key: str, value: Value) -> Any:
-
         if isinstance(value.data, dict):
             given = value.fields(("last_n", "NamedBarrierValue"))
             if len(given) != 1:

@@ -131,3 +131,12 @@ def within_limits(data: Any) -> Value:
         return data
 
     return Value(copied(Value(data)))
+
+
+def plain_scalar(value: Any) -> Any:
+    """The bare value of a string or number of a subclass, such as an enum's member."""
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, bool):
+        return value
+    return int(value) if isinstance(value, int) else float(value) if isinstance(value, float) else value

@@ -6,8 +6,8 @@ from typing import Any
 
 from actorgraph.errors import GraphConfigError
 from actorgraph.graph.blueprint import Blueprint
-from actorgraph.graph.definition_policies import plain_scalar, write_policies
-from actorgraph.graph.definition_values import MAX_DEPTH, brief
+from actorgraph.graph.definition_policies import write_policies
+from actorgraph.graph.definition_values import MAX_DEPTH, brief, plain_scalar
 from actorgraph.graph.parts import Branch, Node
 from actorgraph.graph.registry import CHANNELS, LABELS, SCHEMAS, Namer
 from actorgraph.state.channels import NamedBarrierValue

@@ -8,10 +8,10 @@ from msgspec import Struct
 
 from actorgraph.errors import GraphConfigError
 from actorgraph.graph.blueprint import Blueprint
-from actorgraph.graph.definition_policies import plain_scalar, write_policies
+from actorgraph.graph.definition_policies import write_policies
 from actorgraph.graph.definition_reader import Reader
 from actorgraph.graph.definition_text import parse, render
-from actorgraph.graph.definition_values import Value
+from actorgraph.graph.definition_values import Value, plain_scalar
 from actorgraph.graph.definition_writer import Writer
 from actorgraph.graph.registry import SCHEMAS, Names, Registry
 from actorgraph.graph.topology import Topology
@@ -74,8 +74,6 @@ def read_definition(definition: Source, registry: Names | None, *, format: str |
 
 def write_fragment(blueprint: Blueprint, registry: Names | None) -> dict[str, Any]:
     """A plan as plain data. Code that the registry lacks goes by its own name, for a later reader to find."""
-    if blueprint.rules or blueprint.defaults:
-        raise GraphConfigError("a plan holds only nodes and edges. Set reducers and defaults on the graph.")
     writer = Writer(registry, strict=False)
     return {"nodes": writer.nodes(blueprint), "edges": writer.edges(blueprint)}
 

@@ -1,17 +1,14 @@
 """What a drawing shows, whichever way it is drawn. Every string in it is safe to print."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, Literal
 
 from msgspec import Struct
 
 from actorgraph.commands import END, START
-from actorgraph.graph.calls import name_of
-from actorgraph.graph.parts import Node
-from actorgraph.graph.topology import Topology
+from actorgraph.graph.topology import Topology, with_gates
 
-Gates = Collection[str] | None
-"""Names of nodes, or "*" for all of them."""
+_NOTES = {"subgraph": "subgraph", "defer": "deferred", "pause_before": "pauses before", "pause_after": "pauses after"}
 
 
 class Figure(Struct):
@@ -58,20 +55,22 @@ class Picture:
     def figure(self, name: str) -> Figure:
         return self.figures[self.position(name)]
 
-    def add_node(self, name: str, origin: str) -> None:
-        self.figure(name).origin = origin
-        if origin != "compiled":
-            self.figure(name).notes.append(visible(origin))
+    def add_node(self, name: str, entry: Mapping[str, Any]) -> None:
+        """`entry` is the node's part of an outline."""
+        figure = self.figure(name)
+        figure.origin = entry.get("origin", "compiled")
+        figure.notes = [] if figure.origin == "compiled" else [visible(figure.origin)]
+        figure.notes += [note for mark, note in _NOTES.items() if mark in entry]
+        figure.is_gated = "pause_before" in entry or "pause_after" in entry
 
-    def add_edge(self, source: str, target: str, kind: str, label: Any, origin: str) -> None:
-        start, end = self.position(source), self.position(target)
-        if kind == "join":
-            meeting = self.position(("join", target, label), Figure("all of", "join"))
-            self.arrows[Arrow(start, meeting, kind, "", origin)] = None
-            self.arrows[Arrow(meeting, end, kind)] = None
-        else:
-            text = visible(str(label)) if kind == "conditional" else ""
-            self.arrows[Arrow(start, end, kind, text, origin)] = None
+    def add_edge(self, source: str, target: str, kind: str, label: str | None, origin: str) -> None:
+        text = "" if label is None else visible(label)
+        self.arrows[Arrow(self.position(source), self.position(target), kind, text, origin)] = None
+
+    def add_join(self, source: str, target: str, sources: tuple[str, ...], origin: str) -> None:
+        meeting = self.position(("join", target, sources), Figure("all of", "join"))
+        self.arrows[Arrow(self.position(source), meeting, "join", "", origin)] = None
+        self.arrows[Arrow(meeting, self.position(target), "join")] = None
 
     def add_open_router(self, source: str, router: str) -> None:
         anywhere = self.position(("anywhere", source), Figure("any node", "anywhere"))
@@ -83,59 +82,36 @@ def visible(text: str) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text) or "''"
 
 
-def picture_of_outline(outline: Mapping[str, Any]) -> Picture:
+def picture_of(
+    topology: Topology, before: Collection[str], after: Collection[str], within: tuple[Topology, ...] = ()
+) -> Picture:
+    """With its gates and subgraphs. `within` holds the enclosing graphs, since an edit can put one inside itself."""
+    picture = picture_of_outline(with_gates(topology.outline, before, after), topology.first_outline)
+    within = (*within, topology)
+    for name, node in topology.nodes.items():
+        if (graph := node.subgraph) and graph.topology not in within:
+            gates = graph.interrupt_before, graph.interrupt_after
+            picture.figure(name).inside = picture_of(graph.topology, *gates, within)
+    return picture
+
+
+def picture_of_outline(outline: Mapping[str, Any], first: Mapping[str, Any] | None = None) -> Picture:
+    """Edges that the `first` outline lacks are marked as injected."""
     picture = Picture()
     for name, entry in outline.items():
-        picture.add_node(name, entry.get("origin", "compiled"))
+        picture.add_node(name, entry)
+    compiled = {(source, *edge) for source, entry in (first or outline).items() for edge in entry["edges"]}
     for source, entry in outline.items():
-        for target, kind, label, *_ in entry["edges"]:
-            picture.add_edge(source, target, kind, label, _later_origin(picture, source, target, "compiled"))
+        joins = iter(entry.get("joins", ()))
+        for target, kind, label in entry["edges"]:
+            origin = "compiled" if (source, target, kind, label) in compiled else "injected"
+            # An edge records no origin, but one that touches a planned node can only have been planned.
+            if "planned" in (picture.figure(source).origin, picture.figure(target).origin):
+                origin = "planned"
+            if kind == "join":
+                picture.add_join(source, target, tuple(next(joins, ())), origin)
+            else:
+                picture.add_edge(source, target, kind, label, origin)
+        for router in entry.get("routers", ()):
+            picture.add_open_router(source, router)
     return picture
-
-
-def picture_of(topology: Topology, before: Gates, after: Gates, within: tuple[Topology, ...] = ()) -> Picture:
-    """`within` holds the enclosing graphs, since an edit can put a graph inside itself."""
-    picture = Picture()
-    for name, node in topology.nodes.items():
-        picture.add_node(name, node.origin)
-        _describe(picture.figure(name), node, _is_among(name, before), _is_among(name, after))
-        if (graph := node.subgraph) is not None and graph.topology not in (inside := (*within, topology)):
-            gates = graph.interrupt_before, graph.interrupt_after
-            picture.figure(name).inside = picture_of(graph.topology, *gates, inside)
-    _add_edges(picture, topology)
-    for source, branches in topology.branches.items():
-        for branch in branches:
-            if branch.router and branch.paths is None:
-                picture.add_open_router(source, name_of(branch.router.fn))
-    return picture
-
-
-def _is_among(name: str, gates: Gates) -> bool:
-    names: Iterable[str] = (gates,) if isinstance(gates, str) else gates or ()
-    return name in names or "*" in names
-
-
-def _describe(figure: Figure, node: Node, pauses_before: bool, pauses_after: bool) -> None:
-    facts = {
-        "subgraph": node.subgraph is not None,
-        "deferred": node.defer,
-        "pauses before": pauses_before,
-        "pauses after": pauses_after,
-    }
-    figure.notes += [note for note, holds in facts.items() if holds]
-    figure.is_gated = pauses_before or pauses_after
-
-
-def _add_edges(picture: Picture, topology: Topology) -> None:
-    first = topology.first_outline
-    compiled = {(name, *edge[:3]) for name, entry in (first or {}).items() for edge in entry["edges"]}
-    for source, target, kind, label in topology.edges():
-        is_first = not first or (source, target, kind, str(label) if kind == "conditional" else None) in compiled
-        origin = "compiled" if is_first else _later_origin(picture, source, target, "injected")
-        picture.add_edge(source, target, kind, label, origin)
-
-
-def _later_origin(picture: Picture, source: str, target: str, otherwise: str) -> str:
-    """An edge records no origin, but one that touches a planned node can only have been planned."""
-    is_planned = "planned" in (picture.figure(source).origin, picture.figure(target).origin)
-    return "planned" if is_planned else otherwise

@@ -4,22 +4,23 @@ from msgspec.structs import replace
 
 from actorgraph.commands import END, START
 from actorgraph.errors import GraphConfigError
-from actorgraph.graph.blueprint import Blueprint, Edit
+from actorgraph.graph.blueprint import Blueprint, disconnect
 from actorgraph.graph.parts import Branch
 from actorgraph.graph.topology import Topology
+from actorgraph.graph.walks import reached
 
 
 def laid_over(shared: Topology, plan: Blueprint) -> Topology:
     return Topology(shared.blueprint().include(_fitted(plan, shared)), shared.schema, shared, "planned")
 
 
-def _fitted(plan: Blueprint, shared: Topology) -> Edit:
+def _fitted(plan: Blueprint, shared: Topology) -> Blueprint:
     """A copy of the plan without its edges to and from nodes that an edit has removed since."""
-    fitted = Edit().include(plan)
+    fitted = Blueprint().include(plan)
     named = {*plan.targets, *plan.branches, *(target for targets in plan.targets.values() for target in targets)}
     named.update(name for join in plan.joins for name in (*join.sources, join.target))
     for name in named - {START, END} - plan.nodes.keys() - shared.nodes.keys():
-        fitted._disconnect(name)
+        disconnect(fitted, name)
     return fitted
 
 
@@ -51,24 +52,15 @@ def _distinct(branches: tuple[Branch, ...]) -> tuple[Branch, ...]:
 
 def heads(whole: Topology, given: Blueprint) -> tuple[str, ...]:
     """The planned nodes that nothing leads to, and the first of each loop that nothing leads into."""
-    successors, new = whole.successors, given.nodes
-    led_to = {target for source in new for target in successors.get(source, ())}
-    reached: set[str] = set()
-
-    def reach_from(source: str) -> None:
-        pending = [source]
-        while pending:
-            found = (new.keys() & successors.get(pending.pop(), ())) - reached
-            reached.update(found)
-            pending += found
-
+    new = given.nodes
     # Only this plan's own edges count: an earlier plan's edge into a name has long since been passed.
-    sources = {*given.targets, *given.branches, *(name for join in given.joins for name in join.sources)}
-    for source in sources - new.keys():
-        reach_from(source)
+    sources = {*new, *given.targets, *given.branches, *(name for join in given.joins for name in join.sources)}
+    inward = {source: new.keys() & whole.successors.get(source, ()) for source in sources}
+    led_to = {target for source in new for target in inward[source]}
+    covered = reached(sources - new.keys(), inward)
     starts = []
     for name in sorted(new, key=led_to.__contains__):
-        if name not in reached:
+        if name not in covered:
             starts.append(name)
-            reach_from(name)
+            covered |= reached([name], inward)
     return tuple(starts)

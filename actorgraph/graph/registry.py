@@ -18,7 +18,7 @@ from actorgraph.state.messages import MessagesState, add_messages
 Names = Mapping[str, Any]
 
 # Each table serves one kind of field, so that a node can never run something that was not registered.
-NOTHING: Names = {}
+_NO_NAMES: Names = {}
 SCHEMAS: Names = {"dict": dict, "MessagesState": MessagesState}
 LABELS: Names = {"None": None}
 CHANNELS: Names = {
@@ -60,7 +60,7 @@ class Registry:
         members = {f"{name}.{member.name}": member for name, cls in enums.items() for member in cls}
         self.entries: dict[str, Any] = {**members, **given}
 
-    def find(self, value: Value, built_in: Names = NOTHING) -> Any:
+    def find(self, value: Value, built_in: Names = _NO_NAMES) -> Any:
         name = value.text()
         if name not in self.entries and name not in built_in:
             qualified = [each for each in built_in if each.endswith(f".{name}")]
@@ -81,7 +81,7 @@ class Namer:
     def registered(self, code: Any) -> str | None:
         return self._names.get(_identity(code))
 
-    def name(self, code: Any, place: str, built_in: Names = NOTHING) -> str:
+    def name(self, code: Any, place: str, built_in: Names = _NO_NAMES) -> str:
         if (name := self.registered(code)) is not None:
             return name
         name = _own_name(code, built_in)

@@ -9,6 +9,7 @@ from msgspec import Struct
 from wcwidth import wcswidth
 
 from actorgraph.graph.picture import Arrow, Figure, Picture
+from actorgraph.graph.walks import finish_order
 
 _GAP = 2
 
@@ -81,7 +82,10 @@ def _caption(arrow: Arrow) -> str:
 
 def _links(picture: Picture, boxes: list[Block]) -> Iterator[Link]:
     """Links that all lead down: an edge that closes a loop is turned round, and a caption is a block."""
-    finished = _finish_order(picture)
+    targets = defaultdict(list)
+    for arrow in picture.arrows:
+        targets[arrow.source].append(arrow.target)
+    finished = finish_order(range(len(boxes)), targets)
     for arrow in picture.arrows:
         points_up = finished[arrow.source] < finished[arrow.target]
         upper, lower = (boxes[end] for end in (arrow.source, arrow.target)[:: -1 if points_up else 1])
@@ -95,25 +99,6 @@ def _links(picture: Picture, boxes: list[Block]) -> Iterator[Link]:
         label = Block([caption], reach=width_of(caption) // 2 + 1)
         yield Link(upper, label, points_up)
         yield Link(upper, label, True) if upper is lower else Link(label, lower, points_up)
-
-
-def _finish_order(picture: Picture) -> dict[int, int]:
-    """Ranks by when a depth-first walk leaves each figure. An edge to a higher rank closes a loop."""
-    targets = defaultdict(list)
-    for arrow in picture.arrows:
-        targets[arrow.source].append(arrow.target)
-    ranks: dict[int, int] = {}
-    entered = set()
-    path = [(-1, iter(range(len(picture.figures))))]
-    while path:
-        figure, pending = path[-1]
-        if (target := next((each for each in pending if each not in entered), None)) is None:
-            ranks[figure] = len(ranks)
-            path.pop()
-        else:
-            entered.add(target)
-            path.append((target, iter(targets[target])))
-    return ranks
 
 
 def _parts(boxes: list[Block], links: list[Link]) -> Iterator[tuple[list[Block], list[Link]]]:

@@ -1,7 +1,7 @@
 """One immutable version of a graph, with the lookups that a barrier needs."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from typing import Any, Self
 
@@ -13,6 +13,7 @@ from actorgraph.graph.blueprint import Blueprint, Edit
 from actorgraph.graph.calls import name_of
 from actorgraph.graph.parts import Branch, Edge, Join, Node, Origin
 from actorgraph.graph.policies import NO_POLICY, NodePolicy
+from actorgraph.graph.walks import finish_order
 from actorgraph.state.schema import Schema
 
 
@@ -31,7 +32,9 @@ class Topology:
     def __init__(
         self, blueprint: Blueprint, schema: Schema, earlier: Self | None = None, origin: Origin = "compiled"
     ) -> None:
-        self.version: int = earlier.version + (origin != "planned") if earlier else 1
+        self.version: int = earlier.version if earlier else 1
+        if origin == "injected":  # A plan is one thread's own, and no new version of the shared graph.
+            self.version += 1
         self.targets, self.branches = blueprint.targets.copy(), blueprint.branches.copy()
         self.joins = tuple(dict.fromkeys(blueprint.joins))
         self.defaults = blueprint.defaults
@@ -48,6 +51,7 @@ class Topology:
         self._exits: dict[str, Exits] = {}
 
     def _bound(self, node: Node, earlier: Self | None, origin: Origin) -> Node:
+        """The node under this version's defaults. It keeps its actor while its code and policy stay the same."""
         options = self.defaults | node.options
         if options.get("fallback") == node.name and "fallback" not in node.options:
             del options["fallback"]
@@ -100,7 +104,7 @@ class Topology:
         """The targets of `edges()` by source, with repeats, and far quicker to make."""
         successors = self.targets.copy()
 
-        def add(source: str, targets: Any) -> None:
+        def add(source: str, targets: Collection[str]) -> None:
             successors[source] = (*successors.get(source, ()), *targets)
 
         for source, branches in self.branches.items():
@@ -122,21 +126,8 @@ class Topology:
 
     @cached_property
     def _finish_order(self) -> dict[str, int]:
-        """Ranks by when a depth-first walk leaves each node. An edge is forward if it leads to a lower rank."""
-        ranks: dict[str, int] = {}
-        entered = {END}
-        path = [(END, iter((START, *self.nodes)))]
-        while path:
-            name, targets = path[-1]
-            for target in targets:
-                if target not in entered:
-                    entered.add(target)
-                    path.append((target, iter(self.successors.get(target, ()))))
-                    break
-            else:
-                ranks[name] = len(ranks)
-                path.pop()
-        return ranks
+        """An edge is forward if it leads to a lower rank."""
+        return finish_order((START, *self.nodes), self.successors)
 
     @cached_property
     def waiters(self) -> dict[str, int]:
@@ -144,7 +135,7 @@ class Topology:
         plain = [(source, target) for source, targets in self.targets.items() for target in set(targets)]
         plain = [(source, target) for source, target in plain if source != START and target != END]
         incoming = Counter(target for _, target in plain)
-        if len(incoming) < len(plain):
+        if len(incoming) < len(plain):  # Only then is the walk needed, to leave out the edges that close a loop.
             ranks = self._finish_order
             incoming = Counter(target for source, target in plain if ranks[target] < ranks[source])
         names = (n for n, node in self.nodes.items() if (incoming[n] > 1 if node.defer is None else node.defer))
@@ -164,10 +155,28 @@ class Topology:
 
     @cached_property
     def outline(self) -> dict[str, Any]:
-        """The structure as plain data, for checkpoints: by node, what it runs and its edges out."""
+        """The structure as plain data, for checkpoints and drawings: by node, what it runs and its edges out."""
         outline: dict[str, Any] = {START: {"edges": []}}
         for name, node in self.nodes.items():
             outline[name] = {"runs": name_of(node.call.fn), "origin": node.origin, "edges": []}
+            if node.subgraph:
+                outline[name]["subgraph"] = True
+            if node.defer:
+                outline[name]["defer"] = True
         for source, target, kind, label in self.edges():
             outline[source]["edges"].append([target, kind, str(label) if kind == "conditional" else None])
+            if kind == "join":
+                outline[source].setdefault("joins", []).append(list(label))
+        for source in self.open_routers:
+            routers = (each.router for each in self.branches[source] if each.paths is None)
+            outline[source]["routers"] = [name_of(router.fn) for router in routers if router]
         return outline
+
+
+def with_gates(outline: Mapping[str, Any], before: Collection[str], after: Collection[str]) -> dict[str, Any]:
+    """A copy of an outline in which the gated nodes are marked. Gates are options of a run, and no part of a graph."""
+    gated = dict(outline)
+    for mark, names in (("pause_before", before), ("pause_after", after)):
+        for name in gated.keys() - {START} if "*" in names else gated.keys() & names:
+            gated[name] = gated[name] | {mark: True}
+    return gated

@@ -7,7 +7,17 @@ from typing import Annotated, TypedDict
 import pytest
 from langchain_core.runnables import RunnableLambda
 
-from actorgraph import END, START, Edge, GraphConfigError, InMemorySaver, InvalidUpdateError, Send, StateGraph
+from actorgraph import (
+    END,
+    START,
+    Edge,
+    GraphConfigError,
+    InMemorySaver,
+    InvalidUpdateError,
+    Send,
+    StateGraph,
+    UnknownRouteError,
+)
 
 
 class State(TypedDict):
@@ -33,6 +43,7 @@ def test_nodes_are_callable_and_read_only():
     graph = build()
     assert list(graph.nodes) == ["a", "b", "spare", "join"]
     assert graph.nodes["a"]({"n": 1}) == {"n": 2}
+    assert graph.nodes.get("x") is None
     with pytest.raises(TypeError):
         graph.nodes["x"] = bump
 
@@ -67,6 +78,19 @@ def test_edges_of_every_kind():
 def test_where_executed_nodes_lead(executed, n, following, ends):
     graph, state = build(), {"n": n, "log": []}
     assert (graph.next_nodes(executed, state), graph.leads_to_end(executed, state)) == (following, ends)
+
+
+def test_route_dispatches_are_the_routers_choices_alone():
+    assert build().route_dispatches(["a", "b", "join"], STATE) == [("join", ["a"])]
+    assert build(lambda state: ["enough", Send("b", 1)]).route_dispatches("join", STATE) == [("join", [END, "b"])]
+    for call in ("route_dispatches", "next_nodes"):
+        with pytest.raises(UnknownRouteError, match="'less'"):
+            getattr(build(lambda state: "less"), call)("join", STATE)
+
+
+def test_a_set_of_targets_does_not_lead_to_the_end():
+    graph = build(lambda state: {Send("a", 1), Send("b", 1)})
+    assert (graph.next_nodes("join", STATE), graph.leads_to_end("join", STATE)) == (["a", "b"], False)
 
 
 async def async_router(state):
@@ -131,3 +155,16 @@ def test_get_graph_draws_the_newest_version():
     graph = build()
     graph.inject_node("newcomer", bump)
     assert "newcomer" in graph.get_graph().draw_mermaid()
+
+
+def test_a_graph_with_a_checkpointer_may_be_put_inside_itself():
+    graph = build(checkpointer=InMemorySaver())
+    graph.inject_subgraph("again", graph)
+    assert "subgraph" in graph.with_config(recursion_limit=5).draw_ascii()
+
+
+def test_an_unknown_option_is_named_with_its_call():
+    with pytest.raises(GraphConfigError, match=r"compile.*'strict_channel'.*'strict_channels'"):
+        build(strict_channel=True)
+    with pytest.raises(GraphConfigError, match=r"with_config\(\) has no option 'name'"):
+        build().with_config(name="other")

@@ -1,11 +1,13 @@
 import asyncio
 import threading
+from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.language_models import GenericFakeChatModel
 
 from actorgraph import (
     END,
+    Command,
     End,
     Error,
     GraphConfigError,
@@ -107,6 +109,34 @@ def test_events_are_typed_and_in_order(read):
     events = read(graph, {}, stream_mode="events")
     assert list(map(type, events)) == [StateUpdate, NodeStart, NodeEnd, RouteDispatched, StateUpdate, End]
     assert (events[2].update, events[4].keys, events[5].state) == ({"log": ["a"]}, ("log",), {"log": ["a"]})
+
+
+@both_forms
+def test_a_nodes_events_carry_private_states_that_are_made_only_when_read(read):
+    reduced = []
+
+    def extend(log, more):
+        reduced.append(more)
+        log += more
+        return log
+
+    nodes = (lambda state: Command(update={"log": ["a"]}, goto=END), says("b"))
+    graph = abreast(TypedDict("State", {"log": Annotated[list, extend]}), *nodes)
+    events, calls = read(graph, {"log": ["given"]}, stream_mode="events"), len(reduced)
+    graph.invoke({"log": ["given"]})
+    assert len(reduced) == 2 * calls
+    assert {each.node: each.goto for each in events if type(each) is NodeEnd} == {"n0": (END,), "n1": ()}
+    seen = {}
+    for event in (each for each in events if isinstance(each, NodeStart | NodeEnd)):
+        seen[type(event), event.node] = [*event.state["log"]]
+        event.state["log"].append("scribble")
+    assert seen == {
+        (NodeStart, "n0"): ["given"],
+        (NodeStart, "n1"): ["given"],
+        (NodeEnd, "n0"): ["given", "a"],
+        (NodeEnd, "n1"): ["given", "b"],
+    }
+    assert events[-1].state == {"log": ["given", "a", "b"]}
 
 
 def test_a_failure_is_raised_after_the_chunks_that_came_before_it():

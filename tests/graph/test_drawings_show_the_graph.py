@@ -177,12 +177,21 @@ def test_a_graph_shows_itself_in_a_notebook(graph):
     }
 
 
-def test_a_stored_outline_is_drawn_without_the_code():
-    graph = chain(["a", "b"]).add_conditional_edges("b", {"again": "a", "done": END}).compile()
-    assert draw_outline(graph.topology.outline, "ascii") == graph.draw_ascii()
-    assert mermaid_edges(draw_outline(graph.topology.outline, "mermaid")) == mermaid_edges(graph.draw_mermaid())
+@pytest.mark.parametrize("gates", [{}, {"interrupt_before": ["c"], "interrupt_after": "*"}])
+def test_a_stored_outline_is_drawn_without_the_code(gates):
+    builder = chain(["a", "b"]).add_conditional_edges("b", {"again": "a", "done": END})
+    builder.add_node("c", idle, defer=True).add_node("d", idle).add_conditional_edges("c", lambda state: END)
+    graph = builder.add_edge(["a", "b"], "c").add_edge(["a", "d"], "c").compile(InMemorySaver(), **gates)
+    graph.update_state({"configurable": {"thread_id": "t"}}, {}, as_node="a")
+    travel = graph.time_travel("t")
+    outline = travel.graph_at(travel.steps()[-1].metadata["step"])
+    assert draw_outline(outline, "mermaid") == graph.draw_mermaid()
+    text = draw_outline(outline, "ascii")
+    assert text == graph.draw_ascii()
+    counts = [text.count(words) for words in ("all of", "deferred", "any node", "pauses before", "pauses after")]
+    assert counts == [2, 1, 1, *((1, 4) if gates else (0, 0))]
     with pytest.raises(GraphConfigError, match="Did you mean 'mermaid'"):
-        draw_outline(graph.topology.outline, "mermad")
+        draw_outline(outline, "mermad")
 
 
 def test_planned_parts_are_marked():

@@ -42,3 +42,20 @@ def test_a_misspelt_executor_in_a_definition():
     definition = {"nodes": {"a": {"run": "greet", "executor": "proces"}}, "edges": [["START", "a"]]}
     with pytest.raises(GraphConfigError, match="Did you mean 'process'"):
         StateGraph.from_definition(definition, {"greet": Greeter("hi")})
+
+
+class Tally:
+    def __call__(self, state):
+        return None
+
+
+def test_a_default_executor_is_checked_like_a_nodes_own():
+    builder = StateGraph().set_node_defaults(executor="process").add_node("a", Tally).set_entry_point("a")
+    with pytest.raises(GraphConfigError, match="cannot run on an executor"):
+        builder.compile()
+    assert builder.with_policy("a", executor=None).compile().invoke({}) == {}
+
+
+def test_a_stateful_node_is_not_called_on_its_own():
+    with pytest.raises(GraphConfigError, match="start_at='a'"):
+        StateGraph().add_node("a", Tally).set_entry_point("a").compile().nodes["a"]({})
