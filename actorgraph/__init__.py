@@ -24,6 +24,8 @@ from actorgraph.api.insight.health import Health
 from actorgraph.api.outcomes import Outcome, StepResult
 from actorgraph.api.recovery import Recovery, ThreadProblem
 from actorgraph.api.snapshots import PregelTask, StateSnapshot
+from actorgraph.api.tool_kinds import ToolArgumentError
+from actorgraph.api.tool_node import ToolNode, tools_condition
 from actorgraph.commands import END, START, Command, GraphInterrupt, Interrupt, Overwrite, Send
 from actorgraph.errors import (
     ActorGraphError,
@@ -185,6 +187,8 @@ __all__ = [
     "ThreadProblem",
     "TimeTravel",
     "TimeoutPolicy",
+    "ToolArgumentError",
+    "ToolNode",
     "Topic",
     "UnknownRouteError",
     "UntrackedValue",
@@ -199,4 +203,5 @@ __all__ = [
     "reducers",
     "register_type",
     "serve",
+    "tools_condition",
 ]

@@ -6,7 +6,6 @@ It works with any compatible endpoint. OPENAI_API_KEY is sent to it, if set.
 """
 
 import argparse
-import json
 import os
 import sys
 from collections.abc import Iterator
@@ -16,7 +15,6 @@ from typing import Any
 from openai import OpenAI
 
 from actorgraph import (
-    END,
     START,
     CircuitBreaker,
     CompiledGraph,
@@ -27,15 +25,16 @@ from actorgraph import (
     StateGraph,
     StreamWriter,
     TimeoutPolicy,
+    ToolNode,
+    tools_condition,
 )
 
 
 def multiply(a: float, b: float) -> float:
     """Multiply two numbers."""
-    return float(a) * float(b)
+    return a * b
 
 
-TOOLS = {"multiply": multiply}
 NUMBERS = {"type": "object", "properties": {"a": {"type": "number"}, "b": {"type": "number"}}, "required": ["a", "b"]}
 SCHEMAS = [
     {"type": "function", "function": {"name": "multiply", "description": multiply.__doc__, "parameters": NUMBERS}}
@@ -67,22 +66,6 @@ def add_piece(calls: dict[int, Any], piece: Any) -> None:
         call["function"]["arguments"] += piece.function.arguments or ""
 
 
-def tools(state: MessagesState) -> dict[str, Any]:
-    calls = state["messages"][-1]["tool_calls"]
-    return {"messages": [{"role": "tool", "tool_call_id": each["id"], "content": result_of(each)} for each in calls]}
-
-
-def result_of(call: dict[str, Any]) -> str:
-    try:
-        return str(TOOLS[call["function"]["name"]](**json.loads(call["function"]["arguments"])))
-    except (KeyError, TypeError, ValueError) as error:  # The model is told, so that it can try again.
-        return f"error: {error!r}"
-
-
-def after_reply(state: MessagesState) -> str:
-    return "tools" if state["messages"][-1].tool_calls else END
-
-
 def build(client: OpenAI, model: str, fallback_model: str, first_wait: float = 0.5) -> CompiledGraph:
     client = client.with_options(max_retries=0, timeout=60)  # The graph retries, so the client must not.
     policy = {
@@ -94,10 +77,10 @@ def build(client: OpenAI, model: str, fallback_model: str, first_wait: float = 0
         StateGraph(MessagesState, name="agent")
         .add_node("model", partial(ask, client, model), circuit_breaker=breaker, fallback="backup", **policy)
         .add_node("backup", partial(ask, client, fallback_model), **policy)
-        .add_node(tools)
+        .add_node(ToolNode([multiply]))
         .add_edge(START, "model")
-        .add_conditional_edges("model", after_reply, ["tools", END])
-        .add_conditional_edges("backup", after_reply, ["tools", END])
+        .add_conditional_edges("model", tools_condition)
+        .add_conditional_edges("backup", tools_condition)
         .add_edge("tools", "model")
         .compile(recursion_limit=20)
     )

@@ -1,15 +1,17 @@
 import asyncio
 import subprocess
 import sys
+import threading
+from uuid import uuid4
 
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, HumanMessage
-from langchain_core.runnables import RunnableLambda
+from langchain_core.runnables import RunnableConfig, RunnableLambda
 from langchain_core.tools import tool
 
-from actorgraph import START, MessagesState, StateGraph
+from actorgraph import START, InMemorySaver, MessagesState, StateGraph
 
 QUESTION = {"messages": [HumanMessage("hi")]}
 
@@ -122,3 +124,60 @@ assert len(list(graph.stream({}, stream_mode="messages"))) == 1
 assert not {"langchain_core", "loky", "cloudpickle", "opentelemetry"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+class Calls(BaseCallbackHandler):
+    def __init__(self):
+        self.seen, self.lock = [], threading.Lock()
+
+    def on_chat_model_start(self, serialized, messages, **details):
+        self.seen.append(details)
+
+
+@pytest.mark.parametrize("form", ["invoke", "ainvoke", "stream"])
+@pytest.mark.parametrize("node", [plain, passing_config, awaiting, chain, "subgraph"])
+def test_the_runs_callbacks_tags_and_metadata_reach_each_model_once(form, node):
+    graph = one_node(one_node(plain), "outer") if node == "subgraph" else one_node(chain() if node is chain else node)
+    graph, calls, run_id = graph.with_config(checkpointer=InMemorySaver()), Calls(), uuid4()
+    config = {"callbacks": [calls], "tags": ["beta"], "metadata": {"user": "ada"}, "run_id": run_id}
+    config["configurable"] = {"thread_id": "t"}
+    if form == "stream":
+        list(graph.stream(QUESTION, config, stream_mode="messages"))
+    else:
+        graph.invoke(QUESTION, config) if form == "invoke" else asyncio.run(graph.ainvoke(QUESTION, config))
+    (seen,) = calls.seen
+    assert "beta" in seen["tags"]
+    assert (seen["metadata"]["user"], seen["metadata"]["langgraph_node"]) == ("ada", "chat")
+    assert seen["run_id"] != run_id
+    model().invoke("outside the run")
+    assert len(calls.seen) == 1
+
+
+def test_a_tool_that_is_given_no_config_sees_the_runs():
+    @tool
+    def whoami(config: RunnableConfig):
+        """Name the user."""
+        return config["configurable"]["user"]
+
+    graph = one_node(lambda state: {"messages": [whoami.invoke({})]})
+    states = graph.batch([QUESTION] * 2, [{"configurable": {"user": name}} for name in ("ann", "bob")])
+    assert [state["messages"][-1].content for state in states] == ["ann", "bob"]
+
+
+def test_the_callbacks_of_a_runnable_around_the_graph_still_reach_its_models():
+    graph, calls = one_node(plain), Calls()
+    RunnableLambda(lambda given: graph.invoke(given, {"tags": ["inner"]})).invoke(QUESTION, {"callbacks": [calls]})
+    RunnableLambda(graph.invoke).invoke(QUESTION, {"callbacks": [calls]})
+    assert [bool(seen["parent_run_id"]) for seen in calls.seen] == [True, True]
+
+
+def test_callbacks_stay_behind_when_a_node_runs_on_an_executor():
+    graph = one_node(lambda state, config: {"messages": [str("callbacks" in config)]}, executor="process")
+    assert graph.invoke(QUESTION, {"callbacks": [Calls()]})["messages"][-1].content == "False"
+
+
+def test_a_calls_callbacks_and_tags_add_to_the_graphs():
+    default, given = Calls(), Calls()
+    graph = one_node(plain).with_config(callbacks=[default], tags=["a"])
+    graph.invoke(QUESTION, {"callbacks": [given], "tags": ["b"]})
+    assert [sorted(seen["tags"]) for seen in default.seen + given.seen] == [["a", "b"]] * 2

@@ -67,5 +67,5 @@ def test_its_policies_are_refused(options, name):
 
 @pytest.mark.parametrize("cls", [ToolNode, type("Tools", (ToolNode,), {})])
 def test_its_tool_node_is_refused(cls):
-    with pytest.raises(GraphConfigError, match=r"LangGraph's ToolNode.*Write a node"):
+    with pytest.raises(GraphConfigError, match=r"LangGraph's ToolNode. Import ToolNode from actorgraph"):
         StateGraph(MessagesState).add_node("tools", cls([]))
