@@ -59,7 +59,10 @@ class ToolNode:
         async def reply_to(position: int, call: ToolCall) -> Any:
             if len(calls) > 1:
                 begin_strand(f"{position}:{call.get('id')}")
-            return await self._reply(call, asker, state, config)
+            try:
+                return await self._reply(call, asker, state, config)
+            except (SystemExit, KeyboardInterrupt) as error:  # Out of an asyncio task, these would stop its loop.
+                return error
 
         # Every call ends before an error is raised, so that a retry never overlaps one.
         replies = await asyncio.gather(*(reply_to(*each) for each in enumerate(calls)), return_exceptions=True)
@@ -103,11 +106,17 @@ def _last_of_model(history: list[Any]) -> Any:
 
 def _message(call: ToolCall, asker: Any, result: Any, status: str) -> Any:
     """A reply of the kind that the history holds: LangChain's, or a dict that a client takes as it is."""
-    content = result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=str)
-    fields = {"content": content, "tool_call_id": call["id"]}
+    fields = {"content": _as_text(result), "tool_call_id": call["id"]}
     if type(asker).__module__.startswith("langchain_core."):
         return sys.modules["langchain_core.messages"].ToolMessage(**fields, name=call["name"], status=status)
     return Message({"role": "tool", **fields})
+
+
+def _as_text(result: Any) -> str:
+    try:
+        return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
+    except (TypeError, ValueError):
+        return str(result)
 
 
 def _as_update(replies: list[Any], key: str | None) -> Any:

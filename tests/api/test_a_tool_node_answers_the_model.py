@@ -25,6 +25,7 @@ from actorgraph import (
     InMemorySaver,
     InvalidUpdateError,
     MessagesState,
+    NodeCrashedError,
     Send,
     StateGraph,
     ToolArgumentError,
@@ -157,6 +158,16 @@ def test_a_handled_error_is_a_reply(handling, reply):
 def test_any_other_error_fails_the_node(options):
     with pytest.raises(ValueError, match=r"^no"):
         tooled(fail, add, **options).invoke(asks(("add", {"a": 1, "b": 2}), ("fail", {})))
+
+
+@both_forms
+def test_a_tool_that_exits_fails_only_its_node(invoke):
+    with pytest.raises(NodeCrashedError, match="SystemExit"):
+        invoke(tooled(lambda: sys.exit(2), handle_tool_errors=True), asks(("<lambda>", {})))
+
+
+def test_a_result_that_is_no_json_is_sent_as_text():
+    assert replies(tooled(lambda: {(1, 2): {3}}).invoke(asks(("<lambda>", {})))) == ["{(1, 2): {3}}"]
 
 
 ASKER = chain(Log, lambda state: {"log": [interrupt(state["log"][0])]})
