@@ -20,18 +20,22 @@ import lmdb
 from actorgraph.errors import CorruptStoreError, StoreError
 from actorgraph.store import lmdb_folder as files
 from actorgraph.store.lmdb_pages import DamageError, check_pages, read_header
+from actorgraph.store.lmdb_watch import Watch
 
 FIRST_MAP_SIZE = 256 << 20
 ALWAYS_CHECKED_SIZE = 16 << 20
 """Up to this size, checking every page costs too little to skip."""
+CHECKED_AT_REST_SIZE = 256 << 20
+"""Up to this size, a file that nobody has open is checked too: it may have decayed with no change to its times."""
 _COMMITS_PER_READER_CHECK = 64
 _DAMAGE = (DamageError, lmdb.CorruptedError, lmdb.PageNotFoundError, lmdb.InvalidError, lmdb.CursorFullError)
 # LMDB reports a write that a full disk cut short as EIO.
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 FAILURES = (DamageError, lmdb.Error, OSError)
 
-T = TypeVar("T")
 _STAMP_NS = 20_000_000
+"""The coarsest tick of a file's times."""
+T = TypeVar("T")
 
 
 class Environment:
@@ -44,17 +48,18 @@ class Environment:
         self._map_size = FIRST_MAP_SIZE
         self._commits = 0
         self._folder_stamp: tuple[int, int] | None = None
-        self._closed = self._checked = self._unregistered = False
+        self._is_closed = self._was_checked = self._is_lockless = False
         self._damage: str | None = None
         self._calls: set[object] = set()
         self._gate = Lock()  # Held to begin a call, and to open or close the handle.
         self._writing = Lock()
         self._long_call = RLock()  # Taken before the gate, so that waiting for a backup stops no reader.
-        self._owners: int | None = None
-        self._probe: int | None = None
+        self._owners_fd: int | None = None
+        self._probe_fd: int | None = None
         self._probing = Lock()
         self._in_use_mark: int | None = None
-        self._data = os.open(folder / files.DATA, os.O_RDONLY)
+        self._data_fd = os.open(folder / files.DATA, os.O_RDONLY)
+        self._watch = Watch(self._data_fd)
         self._file_size = self._size_with_room = 0
 
     def run(self, action: Callable[..., T], *args: Any) -> T:
@@ -64,12 +69,12 @@ class Environment:
             try:
                 with self._gate:
                     handle = self._handle or self._open()
-                    unregistered = self._unregistered
+                    is_lockless = self._is_lockless
                     self._calls.add(call)
                 self._check_file()
-                if not (unregistered and self._has_lock_file()):
+                if not (is_lockless and self._has_lock_file()):
                     result = action(handle, *args)
-                    if not (unregistered and self._has_lock_file()):
+                    if not (is_lockless and self._has_lock_file()):
                         return result
             except (lmdb.MapFullError, lmdb.MapResizedError):
                 map_size *= 2
@@ -82,21 +87,37 @@ class Environment:
             with self.suspended():
                 self._map_size = max(self._map_size, map_size)
 
+    def read(self, action: Callable[..., T], *args: Any) -> T:
+        if time.monotonic() >= self._watch.due_at and not self._writing.locked():
+            with self._writing:
+                self.run(self._look)
+        return self.run(action, *args)
+
     def write(self, action: Callable[..., T], *args: Any) -> T:
         with self._writing:
+            if time.monotonic() >= self._watch.due_at:
+                self.run(self._look)
             self._commits += 1
             if self._commits % _COMMITS_PER_READER_CHECK == 0:
                 self.run(lmdb.Environment.reader_check)  # A dead reader would stop pages being reused.
-            result = self.run(action, *args)
-            if self._file_size != self._size_with_room:
-                self._size_with_room = self._file_size
-                with suppress(StoreError):  # The write is made. The next call will meet the fault.
-                    self.run(self._make_room)
-            return result
+            return self.run(lambda handle: self._write(handle, action, args))
+
+    def _write(self, handle: lmdb.Environment, action: Callable[..., T], args: tuple[Any, ...]) -> T:
+        result = action(handle, *args)
+        with suppress(lmdb.Error):  # The write is made. The next call will meet the fault.
+            self._make_room(handle)
+            self._watch.committed(handle.info()["last_txnid"])
+        return result
+
+    def _look(self, handle: lmdb.Environment) -> None:
+        if self._watch.finds_stray_write():
+            self._check_pages(handle)
 
     def _make_room(self, handle: lmdb.Environment) -> None:
-        if self._file_size <= (handle.info()["last_pgno"] + 1) * handle.stat()["psize"]:
-            files.reserve_pages(self.folder, self._file_size)
+        if self._file_size != self._size_with_room:
+            self._size_with_room = self._file_size
+            if self._file_size <= (handle.info()["last_pgno"] + 1) * handle.stat()["psize"]:
+                files.reserve_pages(self.folder, self._file_size)
 
     def check(self) -> None:
         with self._long_call:
@@ -111,10 +132,10 @@ class Environment:
                 raise explain(error, target) from error
 
     def try_lock(self, key: bytes) -> bool:
-        if self._owners is None:
+        if self._owners_fd is None:
             raise self.closed_error()
         try:
-            fcntl.lockf(self._owners, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, _byte_of(key))
+            fcntl.lockf(self._owners_fd, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, _byte_of(key))
         except (BlockingIOError, PermissionError):
             return False
         except OSError as error:
@@ -122,20 +143,20 @@ class Environment:
         return True
 
     def unlock(self, key: bytes) -> None:
-        if self._owners is not None:  # Closing the file gave every key back.
-            fcntl.lockf(self._owners, fcntl.LOCK_UN, 1, _byte_of(key))
+        if self._owners_fd is not None:  # Closing the file gave every key back.
+            fcntl.lockf(self._owners_fd, fcntl.LOCK_UN, 1, _byte_of(key))
 
     def is_locked(self, key: bytes) -> bool:
         with self._probing:  # The test goes by the file's offset.
             try:
-                if self._probe is None:
+                if self._probe_fd is None:
                     # It stays open, since closing any descriptor of a file drops the process's locks on it.
-                    self._probe = os.open(self.folder / files.OWNERS, os.O_RDONLY)
+                    self._probe_fd = os.open(self.folder / files.OWNERS, os.O_RDONLY)
             except FileNotFoundError:
                 return False
-            os.lseek(self._probe, _byte_of(key), os.SEEK_SET)
+            os.lseek(self._probe_fd, _byte_of(key), os.SEEK_SET)
             try:
-                os.lockf(self._probe, os.F_TEST, 1)
+                os.lockf(self._probe_fd, os.F_TEST, 1)
             except (BlockingIOError, PermissionError):
                 return True
             return False
@@ -145,11 +166,11 @@ class Environment:
         if self._readonly and not readonly:
             with self.suspended():
                 self._readonly = False
-        if self._checked and (self._damage or self._file_size <= ALWAYS_CHECKED_SIZE):
+        if self._was_checked and (self._damage or self._file_size <= ALWAYS_CHECKED_SIZE):
             self._check_afresh()
-        self.run(lmdb.Environment.reader_check)
-        if self._owners is None and not readonly:
-            self._owners = os.open(self.folder / files.OWNERS, os.O_RDWR | os.O_CREAT, 0o600)
+        self.read(lmdb.Environment.reader_check)
+        if self._owners_fd is None and not readonly:
+            self._owners_fd = os.open(self.folder / files.OWNERS, os.O_RDWR | os.O_CREAT, 0o600)
 
     @contextmanager
     def suspended(self) -> Iterator[None]:
@@ -162,16 +183,16 @@ class Environment:
 
     def close(self) -> None:
         with self.suspended():
-            self._closed = True
-            opened, self._owners, self._probe = (self._data, self._owners, self._probe), None, None
+            self._is_closed = True
+            opened, self._owners_fd, self._probe_fd = (self._data_fd, self._owners_fd, self._probe_fd), None, None
             for descriptor in opened:
                 if descriptor is not None:
                     os.close(descriptor)
 
     def note_closed(self) -> None:
-        """Spare the next process the check of every page, unless the file changes first."""
+        """Spare the next process the check of every page of a large file, unless it changes first."""
         if self._handle is not None and not (self._readonly or self._damage) and self._is_in_place():
-            files.note_closed(self.folder, os.fstat(self._data))
+            files.note_closed(self.folder, os.fstat(self._data_fd))
 
     def after_fork(self) -> None:
         self._writing, self._probing = Lock(), Lock()  # A thread that the child lacks may have held them.
@@ -180,37 +201,38 @@ class Environment:
         return StoreError(f"the saver for {self.folder} is closed.\nMake a new LmdbSaver.")
 
     def _open(self) -> lmdb.Environment:
-        if self._closed:
+        if self._is_closed:
             raise self.closed_error()
         if not self._is_in_place():
             raise self._removed()
         with files.held(self.folder), ExitStack() as undo:
-            header, data = read_header(self._data), os.fstat(self._data)
+            header, data = read_header(self._data_fd), os.fstat(self._data_fd)
             mark, in_use = files.join_users(self.folder)
             undo.callback(os.close, mark)
             handle = undo.enter_context(self._open_handle(data.st_size))
             vouched_for = in_use or files.unchanged_since_closed(self.folder, data)
             suspect = data.st_size < (header.last_page + 1) * header.page_size
-            if suspect or not vouched_for or (not self._checked and data.st_size <= ALWAYS_CHECKED_SIZE):
+            is_cheap = data.st_size <= (ALWAYS_CHECKED_SIZE if in_use else CHECKED_AT_REST_SIZE)
+            if suspect or not vouched_for or (is_cheap and not self._was_checked):
                 self._check_pages(handle)
             if not self._readonly:
                 # If this process dies, of a damaged page for all we know, the next one checks them all.
                 (self.folder / files.CLOSED).unlink(missing_ok=True)
             undo.pop_all()
-            self._handle, self._in_use_mark, self._checked = handle, mark, True
+            self._handle, self._in_use_mark, self._was_checked = handle, mark, True
         return handle
 
     def _open_handle(self, file_size: int) -> lmdb.Environment:
         if not self._readonly:
             files.reserve_lock_file(self.folder)
         # A fresh backup has no lock file, and a reader may not make one. `run` watches for a writer's.
-        self._unregistered = not self._has_lock_file()
+        self._is_lockless = not self._has_lock_file()
         map_size, self._map_size = max(self._map_size, 2 * file_size), FIRST_MAP_SIZE
         handle = lmdb.open(
             str(self.folder),
             map_size=map_size,
             readonly=self._readonly,
-            lock=not self._unregistered,
+            lock=not self._is_lockless,
             create=False,
             mode=0o600,
             max_readers=files.MAX_READERS,
@@ -234,20 +256,20 @@ class Environment:
         """Check as a first saver would. The file may have been damaged, or restored, in place."""
         if self._damage:
             with self.suspended():
-                self._damage, self._file_size = None, 0
+                self._damage, self._file_size, self._watch = None, 0, Watch(self._data_fd)
         self.check()
 
     def _check_pages(self, handle: lmdb.Environment) -> None:
-        read_header(self._data)  # Beginning a transaction already trusts it.
+        read_header(self._data_fd)  # Beginning a transaction already trusts it.
         with handle.begin():
-            check_pages(self._data)
+            check_pages(self._data_fd)
 
     def _check_file(self) -> None:
         if self._damage:  # The next bad page might raise a signal, not an error.
             raise DamageError(self._damage)
         # LMDB never shrinks its file, and reading a page that was cut off raises SIGBUS.
         known_size = self._file_size
-        size = os.lseek(self._data, 0, os.SEEK_END)
+        size = os.lseek(self._data_fd, 0, os.SEEK_END)
         if size < known_size:
             raise DamageError("its data file was cut short while it was open")
         self._file_size = size
@@ -258,7 +280,7 @@ class Environment:
         except FileNotFoundError:
             raise self._removed() from None
         if (stamp := (folder.st_ino, folder.st_ctime_ns)) != self._folder_stamp:
-            if not os.fstat(self._data).st_nlink:
+            if not os.fstat(self._data_fd).st_nlink:
                 raise self._removed()
             is_settled = time.time_ns() - folder.st_ctime_ns > _STAMP_NS  # A change right now could go unstamped.
             self._folder_stamp = stamp if is_settled else None
@@ -268,7 +290,7 @@ class Environment:
 
     def _is_in_place(self) -> bool:
         try:
-            return os.path.samestat(os.stat(self.folder / files.DATA), os.fstat(self._data))
+            return os.path.samestat(os.stat(self.folder / files.DATA), os.fstat(self._data_fd))
         except OSError:
             return False
 

@@ -133,7 +133,7 @@ def test_a_large_store_is_checked_only_if_it_was_not_closed_as_it_is(tmp_path, m
     with LmdbSaver(tmp_path) as saver:
         put(saver)
     checks = []
-    monkeypatch.setattr(lmdb_environment, "ALWAYS_CHECKED_SIZE", 0)
+    monkeypatch.setattr(lmdb_environment, "CHECKED_AT_REST_SIZE", 0)
     monkeypatch.setattr(lmdb_environment, "check_pages", checks.append)
     with LmdbSaver(tmp_path):
         assert not (tmp_path / "closed").exists()
