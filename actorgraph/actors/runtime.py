@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from actorgraph.actors.askers import Asked, asker_digest, value_digest
 from actorgraph.actors.attempt import CURRENT, Attempt, Task
+from actorgraph.actors.strands import strand_of
 from actorgraph.actors.workers import off_loop
 from actorgraph.commands import GraphInterrupt, Interrupt
 from actorgraph.errors import ActorGraphError, RunCancelledError
@@ -18,6 +19,8 @@ RunnableConfig = dict[str, Any]
 StreamWriter = Callable[[Any], None]
 CALLER = "__actorgraph_attempt"
 """The `configurable` key by which a node's config, passed on from any thread, makes a subgraph call."""
+_RUNS_OWN = ("run_id", "run_name")
+"""Config keys that a node must not hand on, or its models would report to callbacks as the run itself."""
 
 _Context = TypeVar("_Context")
 _T = TypeVar("_T")
@@ -126,7 +129,7 @@ def get_config() -> RunnableConfig:
     """The run's config, with the step and node in its metadata."""
     attempt = current_attempt("get_config()")
     task = _task_of(attempt)
-    config = task.run.request.config
+    config = {name: value for name, value in task.run.request.config.items() if name not in _RUNS_OWN}
     configurable = {**config.get("configurable", {}), "checkpoint_ns": task.run.namespace_of(task)}
     configurable |= {"checkpoint_id": None, CALLER: attempt}
     configurable.pop("checkpoint_map", None)
@@ -170,15 +173,16 @@ def interrupt(value: Any, key: str | None = None) -> Any:
     if attempt.actor is None:
         raise ActorGraphError("a router cannot pause.\nCall interrupt() in a node, and route on what it writes.")
     memory = outermost(task).remembered()
+    strand, counts = strand_of(attempt)
     if key is None:
-        extras.questions += 1
+        counts.questions += 1
         asked = ("", value_digest(value), asker_digest(task.node, sys._getframe(1)))
-        question = question_id(task.id, extras.questions)
+        question = question_id(task.id + strand, counts.questions)
         # A different question gets a different id, so that no answer to the old one can reach it.
         while not _is_same(memory.asked.get(question, asked), asked):
             question = question_id(question, "changed")
     else:
-        question, asked = question_id(task.id, key), (str(key), b"", b"")
+        question, asked = question_id(task.id + strand, key), (str(key), b"", b"")
     if question in memory.answers:
         return copy(memory.answers[question])
     if not extras.pause:

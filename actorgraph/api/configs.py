@@ -10,7 +10,8 @@ from actorgraph.store.records import Address
 from actorgraph.store.records import thread_name as thread_name
 
 Config = Mapping[str, Any]
-KEYS = ("configurable", "metadata", "tags", "recursion_limit", "max_concurrency", "run_name", "run_id")
+KEYS = ("configurable", "metadata", "tags", "callbacks", "recursion_limit", "max_concurrency", "run_name", "run_id")
+_MAPPINGS = ("configurable", "metadata")
 
 
 def merged(base: Config, given: Config | None) -> Config:
@@ -20,10 +21,15 @@ def merged(base: Config, given: Config | None) -> Config:
         raise GraphConfigError(f"the config is a {type(given).__name__}. Pass {{'configurable': {{...}}}}.")
     if "thread_id" in given:
         raise GraphConfigError("thread_id goes one level down: {'configurable': {'thread_id': ...}}.")
-    refuse_unknown([key for key in given if key != "callbacks" or given[key]], KEYS, "the config")
+    refuse_unknown(given, KEYS, "the config")
     if not base:
         return given
-    both = {key: {**base[key], **given[key]} for key in ("configurable", "metadata") if key in base and key in given}
+    both: dict[str, Any] = {
+        key: {**base[key], **(given[key] or {})} for key in _MAPPINGS if base.get(key) and key in given
+    }
+    for key in ("tags", "callbacks"):
+        if type(base.get(key)) is type(given.get(key)) is list:
+            both[key] = base[key] + [each for each in given[key] if each not in base[key]]
     return {**base, **given, **both}
 
 
@@ -53,9 +59,7 @@ def _number(checkpoint_id: Any) -> int:
 def path_of(config: Config, address: Address, store: CheckpointActor) -> list[tuple[str, int]] | None:
     """The checkpoint that a config names, after those of the graphs around it."""
     seq = seq_of(config)
-    if not address.ns:
-        return None if seq is None else [("", seq)]
     if seq is None:
         return None
-    parents = store.reader.named(address, seq).record.parents
+    parents = store.reader.named(address, seq).record.parents if address.ns else {}
     return [*sorted(parents.items(), key=lambda entry: len(entry[0])), (address.ns, seq)]
