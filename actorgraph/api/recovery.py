@@ -16,6 +16,7 @@ from actorgraph.api.base import GraphBase, State
 from actorgraph.api.configs import Config
 from actorgraph.api.history import History
 from actorgraph.api.snapshots import Viewer
+from actorgraph.api.supplies import Suppliers
 from actorgraph.errors import ActorGraphError, GraphConfigError
 from actorgraph.graph.topology import Topology
 from actorgraph.logs import log
@@ -77,18 +78,20 @@ class Recovering(History[State]):
         return problems
 
     def _name_on(self, head: Head) -> str:
+        """The name of the graph that last ran a thread."""
         return head.given.graph if head.given else self.name
 
     def _unfinished(self) -> list[str]:
         """The ids of the running threads, but for those that another open graph of this process looks after."""
         store = self._checkpoints("recover")
         graphs = (graph for each in _keepers.valuerefs() if (graph := each()) and not graph.guardian.is_closed)
-        others = {each.name for each in graphs if each._checkpoints("").owners is store.owners} - {self.name}
+        others = {each.name for each in graphs if each._checkpoints("recover").owners is store.owners} - {self.name}
         running = (head for head in store.reader.heads() if head.status == "running")
         return [thread_id_of(head) for head in running if self._name_on(head) not in others]
 
     def _check(self, graph: GraphBase[Any], address: Address) -> None:
-        reader, topology = self._checkpoints("").reader, graph.topology
+        """Raise unless `graph` could continue the line at `address`, with the subgraphs that it is paused in."""
+        reader, topology = self._checkpoints("check_threads").reader, graph.topology
         if (found := reader.find(address)) is None:
             return
         if fragments := found[1].notes.get("plan"):
@@ -113,7 +116,8 @@ class Recovering(History[State]):
 
         No config value or context is stored, so the two functions supply them by thread id.
         """
-        return self._begin(*self._claim_unfinished(config_for, context_for, planner), kept_loop(free_depth(0)))
+        found = self._claim_unfinished(Suppliers(config_for, context_for, planner))
+        return self._begin(*found, kept_loop(free_depth(0)))
 
     async def arecover(
         self,
@@ -123,7 +127,7 @@ class Recovering(History[State]):
         planner: Any = None,
     ) -> Recovery:
         """`recover`, with async nodes on this event loop."""
-        found = await off_loop(lambda: self._claim_unfinished(config_for, context_for, planner))
+        found = await off_loop(lambda: self._claim_unfinished(Suppliers(config_for, context_for, planner)))
         return self._begin(*found, asyncio.get_running_loop())
 
     def _begin(
@@ -135,7 +139,7 @@ class Recovering(History[State]):
             log("warning", "thread not recovered", graph=self.name, thread=thread_id, reason=reason)
         return recovery
 
-    def _claim_unfinished(self, *suppliers: Any) -> tuple[list[Request], list[ThreadProblem]]:
+    def _claim_unfinished(self, suppliers: Suppliers) -> tuple[list[Request], list[ThreadProblem]]:
         store, requests, skipped = self._checkpoints("recover"), [], []
         store.pass_fences()  # A run whose write failed gives its thread up only after it has raised.
         for thread_id in self._unfinished():
@@ -145,7 +149,7 @@ class Recovering(History[State]):
             try:
                 head, _ = store.reader.head(address)
                 if head and head.status == "running":
-                    request = self._recovery_request(head, *suppliers)
+                    request = self._recovery_request(head, suppliers)
                     self._check(self, address)
                     request.claim, claim = claim, None
                     requests.append(request)
@@ -156,8 +160,7 @@ class Recovering(History[State]):
                     store.owners.tell(store.owners.release, claim)
         return requests, skipped
 
-    def _recovery_request(self, head: Head, config_for: Any, context_for: Any, planner: Any) -> Request:
-        thread_id, given = thread_id_of(head), head.given
+    def _recovery_request(self, head: Head, suppliers: Suppliers) -> Request:
         if (name := self._name_on(head)) != self.name:
             raise ActorGraphError(
                 f"the thread was run by a graph named {name!r}, and this one is {self.name!r}.\n"
@@ -168,23 +171,6 @@ class Recovering(History[State]):
                 f"the process died {head.recoveries} times while recovering this step, so the thread is set aside.\n"
                 "Mend the node, then continue the thread with invoke(None, config)."
             )
-        stored = {"recursion_limit": given.recursion_limit} if given else {}
-        config = configs.merged(stored, config_for(thread_id) if config_for else None)
-        config = configs.merged(config, {"configurable": {"thread_id": thread_id}})
-        context = context_for(thread_id) if context_for else None
-        request = self._background(
-            None, config, {"context": context, "planner": planner if given and given.planner else None}
-        )
+        request = self._background(None, *suppliers.call_for(head, self.config))
         request.is_recovery = True
-        if given:
-            request.interrupt_before, request.interrupt_after = (*given.gates_before,), (*given.gates_after,)
-            names = [
-                f"configurable[{n!r}] (config_for=)"
-                for n in given.configurable
-                if n not in request.config["configurable"]
-            ]
-            names += ["its context (context_for=)"] if given.context and context is None else []
-            names += ["its planner (planner=)"] if given.planner and planner is None else []
-            if names:
-                raise ActorGraphError(f"the thread ran with values that are never stored. Supply {', '.join(names)}.")
         return request
