@@ -6,6 +6,7 @@ A run's life yields `WAIT` (for a letter), `FLUSH` (chunks for the reader) or so
 import _thread
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Generator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -71,7 +72,7 @@ async def _wait(run: Supervisor, life: Signals) -> object:
         try:
             if signal is WAIT:
                 signal = run.caller_loop.create_future()
-                run.wake = _Once(run.caller_loop, signal)
+                run.wake = partial(_wake_directly, signal) if run.error else _Once(run.caller_loop, signal)
                 if run.has_work:
                     signal.set_result(None)
             advance, value = life.send, await signal
@@ -79,6 +80,12 @@ async def _wait(run: Supervisor, life: Signals) -> object:
             advance, value = life.throw, error
         finally:
             run.wake = None
+
+
+def _wake_directly(waiter: asyncio.Future[None]) -> None:
+    """For a run that is ending: the Ctrl-C that ends it may have kept the loop from answering `call_on`."""
+    with suppress(RuntimeError):  # The loop is closed.
+        waiter.get_loop().call_soon_threadsafe(resolve, waiter)
 
 
 class _Once:
