@@ -5,11 +5,12 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from hashlib import blake2b
 from math import inf
-from typing import Any
 
 from actorgraph.actors.attempt import Task
 from actorgraph.actors.runtime import CALLER
 from actorgraph.errors import SerializationError
+from actorgraph.graph.calls import Call
+from actorgraph.graph.parts import is_runnable
 from actorgraph.graph.policies import require
 from actorgraph.state.results import NOTHING, Result
 from actorgraph.state.shapes import shape_of
@@ -48,29 +49,38 @@ class InMemoryCache:
 
 
 def cache_of(task: Task) -> InMemoryCache:
-    actor = task.node.actor
-    if task.run.options.cache is None and actor.cache is None:
-        actor.cache = InMemoryCache()
-    return task.run.options.cache or actor.cache  # type: ignore[no-any-return]
+    cache: InMemoryCache = task.run.options.cache or task.node.actor.cache
+    return cache
 
 
 def cache_key(task: Task) -> Hashable:
     """The node's `call` is part of it, so that new code never gets the old code's results."""
     key_func = task.node.policy.cache_policy.key_func
-    seen: Any = task.arg
-    if key_func:
-        seen = task.run.context.run(key_func, task.input())
-    elif seen is NOTHING:
-        seen = task.frame.values
-        if takes := task.node.input_schema:
-            seen = {key: seen[key] for key in shape_of(takes).hints if key in seen}
-    if not key_func and not {"config", "runtime"}.isdisjoint(task.node.call.wants):
-        # It can see who is asking, so one user's result must not be another's.
-        request = task.run.request
-        given = request.config.get("configurable", {})
-        seen = (seen, request.context, {name: given[name] for name in given if name not in _PLACES})
+    seen = task.run.context.run(key_func, task.input()) if key_func else _all_that_it_sees(task)
     try:
         data = encode(seen)
     except SerializationError as error:
         raise SerializationError(f"node {task.name!r} cannot cache: {error}\nGive it a key_func.") from None
     return task.node.call, data if len(data) < 256 else blake2b(data).digest()
+
+
+def _all_that_it_sees(task: Task) -> object:
+    seen = task.arg
+    if seen is NOTHING:
+        seen = task.frame.values
+        if takes := task.node.input_schema:
+            seen = {key: seen[key] for key in shape_of(takes).hints if key in seen}
+    if not _sees_who_asks(task.node.call):
+        return seen
+    request = task.run.request
+    given = request.config.get("configurable") or {}
+    return seen, request.context, {name: given[name] for name in given if name not in _PLACES}
+
+
+def _sees_who_asks(call: Call) -> bool:
+    """Whether a node can read the config or the context, so that one user's result must not be another's."""
+    if "config" in call.wants or "runtime" in call.wants:
+        return True
+    if code := getattr(call.fn, "__code__", None):
+        return "get_config" in code.co_names or "get_runtime" in code.co_names
+    return is_runnable(call.fn)

@@ -74,6 +74,7 @@ def _is_blank(given: Any) -> bool:
 
 
 def _mark_running(run: "Supervisor", journal: Journal, changed: dict[int, Memory]) -> None:
+    """Store the changed memories together with the closing of the questions, so that an answer counts once."""
     head, is_recovery = journal.line.head, run.request.is_recovery
     # A subgraph may have stopped at a gate before the process died, and recovering must not open it.
     run.is_gated = is_recovery and head.status == "paused" and not head.questions
@@ -117,6 +118,7 @@ def _carry_over(memory: Memory, reopened: dict[str, Reopened]) -> None:
 
 
 def _add_orders(run: "Supervisor", restored: Restored, orders: Result) -> None:
+    """Add a `Command` input's update and goto to those that the open step already has."""
     if restored.refit and AMENDMENT in restored.memories:
         raise IncompatibleThreadError(
             "this step holds an earlier Command's update, and a migration is pending, so it cannot take another.\n"

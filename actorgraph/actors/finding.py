@@ -21,6 +21,8 @@ Path = list[tuple[str, int]]
 
 
 class Found(Struct):
+    """Where a run starts. With no `restored`, that is before its line's first checkpoint."""
+
     line: Line
     source: Address
     """The line that `restored` is from, which a fork may leave for another."""
@@ -73,6 +75,7 @@ class Finder:
         return line.tip
 
     def _named(self, found: Found, path: Path) -> Position:
+        """The first checkpoint of `path`. Notes in `found` whether starting from it is a replay."""
         revision, line, (ns, seq) = self.request.revision, found.line, path[0]
         found.source = Address((revision and revision.from_thread) or self.address.thread_id, ns)
         found.deeper = path[1:]
@@ -131,5 +134,6 @@ class Finder:
 
 
 def _call_number(ns: str) -> str:
+    """Which of its task's subgraph calls a namespace is for. The first has no number."""
     last = ns.rpartition("|")[2]
     return last if last.isdigit() else ""

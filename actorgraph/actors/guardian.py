@@ -47,32 +47,42 @@ class Guardian:
         self.plans: OrderedDict[str, Any] = OrderedDict()
         """By thread, its recent planned nodes, with their actors."""
         self._stateful: set[NodeActor] = set()
-        self.reset()
+        self._reset()
         _guardians.add(self)
         weakref.finalize(self, _retire, self._stateful).atexit = False
 
-    def reset(self) -> None:
+    def _reset(self) -> None:
         self._lock = threading.RLock()
         self.metrics = MetricsActor()
         self.runs: dict[Supervisor, None] = {}
         self.idle = threading.Event()
         """Set when the last run of a closed graph ends."""
 
+    def after_fork(self) -> None:
+        """The child of a fork has none of the parent's runs, and must not share its instances."""
+        self._reset()
+        self._stateful.clear()
+        self.plans.clear()
+        for node in self.topology.nodes.values():
+            node.actor = None
+
     def actor_of(self, node: Node) -> NodeActor:
         """A node's actor, started on first use."""
-        if node.actor is None:
-            actor = NodeActor(node, self.setting, self.metrics.tally(self._label(node)))
-            with self._lock:
-                if node.actor is None:
-                    node.actor = actor
-                    if node.call.is_stateful:
-                        self._stateful.add(actor)
-                    if node.origin != "planned" and not self._is_current(node):
-                        self.dismiss(node)  # A run was already on its way to it when it was removed.
-        return node.actor  # type: ignore[no-any-return]
+        actor: NodeActor | None = node.actor
+        return actor or self._start_actor(node)
 
-    def _label(self, node: Node) -> str:
-        return PLANNED if node.origin == "planned" else node.name
+    def _start_actor(self, node: Node) -> NodeActor:
+        label = PLANNED if node.origin == "planned" else node.name
+        actor = NodeActor(node, self.setting, self.metrics.tally(label))
+        with self._lock:
+            if node.actor is not None:  # Another thread was first.
+                return self.actor_of(node)
+            node.actor = actor
+            if node.call.is_stateful:
+                self._stateful.add(actor)
+            if node.origin != "planned" and not self._is_current(node):
+                self.dismiss(node)  # A run was already on its way to it when it was removed.
+        return actor
 
     def _is_current(self, node: Node) -> bool:
         current = self.topology.nodes.get(node.name)
@@ -93,6 +103,7 @@ class Guardian:
         return new
 
     def dismiss(self, node: Node) -> None:
+        """Let the actor of a node that is gone finish its tasks, and stop."""
         self._stateful.discard(node.actor)
         node.actor.tell(node.actor.retire, None)
         if node.name not in self.topology.nodes:
@@ -126,13 +137,8 @@ _guardians: weakref.WeakSet[Guardian] = weakref.WeakSet()
 
 
 def _start_afresh() -> None:
-    """The child of a fork has none of the parent's runs, and must not share its instances."""
     for guardian in list(_guardians):
-        guardian.reset()
-        guardian._stateful.clear()
-        guardian.plans.clear()
-        for node in guardian.topology.nodes.values():
-            node.actor = None
+        guardian.after_fork()
 
 
 after_fork.append(_start_afresh)

@@ -1,36 +1,30 @@
 """The node actor: it admits, times and supervises a node's tasks, and never waits for one."""
 
 import time
-from email.utils import parsedate_to_datetime
-from math import inf, isfinite
+from math import inf
 from random import Random
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING
 
 from actorgraph.actors.attempt import Attempt, Task
 from actorgraph.actors.bodies import Instance, body_of
+from actorgraph.actors.cache import InMemoryCache
 from actorgraph.actors.clock import Timer
 from actorgraph.actors.mailbox import SenderDrained
 from actorgraph.actors.tallies import NodeTally, describe
+from actorgraph.actors.verdicts import Verdict, verdict_on
 from actorgraph.actors.workers import pool
 from actorgraph.commands import GraphInterrupt
 from actorgraph.engine.admission import Admission, CircuitMoved, Order, Retry, Settle, Start, Ticket
 from actorgraph.errors import NodeTimeoutError, RunCancelledError
 from actorgraph.events import NodeRetry
 from actorgraph.graph.parts import Node
-from actorgraph.graph.policies import RestartPolicy, RetryPolicy, TimeoutPolicy, matches
+from actorgraph.graph.policies import TimeoutPolicy
 from actorgraph.logs import log
 
 if TYPE_CHECKING:
     from actorgraph.actors.guardian import Setting
 
-_MAX_RETRY_AFTER = 3600.0
 _luck = Random().random  # Not the global generator, whose sequence a program may have seeded.
-
-
-class Verdict(NamedTuple):
-    retry: RetryPolicy | None = None
-    retry_after: float = 0.0
-    is_crash: bool = False
 
 
 class NodeActor(SenderDrained):
@@ -41,7 +35,8 @@ class NodeActor(SenderDrained):
         self.name, self.policy, self.setting, self.tally = node.name, node.policy, setting, tally
         self.body = body_of(node)
         timeout = node.policy.timeout or TimeoutPolicy()
-        self._shortest_timeout = min(timeout.run_timeout or inf, timeout.idle_timeout or inf)
+        self._run_timeout, self._idle_timeout = timeout.run_timeout or inf, timeout.idle_timeout or inf
+        self._shortest_timeout = min(self._run_timeout, self._idle_timeout)
         self.has_timeout = self._shortest_timeout < inf
         self.admission = Admission(node.name, node.policy, node.call.is_stateful)
         self.tasks: dict[Task, None] = {}
@@ -50,7 +45,8 @@ class NodeActor(SenderDrained):
         self.is_retired = False
         self.handler: Node | None = None
         """The node's error handler, as a node of its own."""
-        self.cache: Any = None
+        self.cache = InMemoryCache() if node.policy.cache_policy else None
+        """Used unless the graph was compiled with a cache."""
         self._alarm: Timer | None = None
         self._alarm_at = inf
 
@@ -67,13 +63,12 @@ class NodeActor(SenderDrained):
             task.queued_at = now
 
     def finished(self, attempt: Attempt) -> None:
-        if (task := attempt.task) is None:
+        if (task := attempt.task) is None or (now := attempt.ended) is None:
             self._forget(attempt)
             return
-        now: Any = attempt.ended
         attempt.started = now if attempt.started is None else attempt.started
         self.tally.durations.observe(now - attempt.started)
-        if self.has_timeout and (late := self._overdue(attempt, now)):
+        if self.has_timeout and (late := self._overdue(attempt, attempt.started, now)):
             self._time_out(task, attempt, late, now)
         elif attempt.result is not None:
             task.result = attempt.result
@@ -82,8 +77,8 @@ class NodeActor(SenderDrained):
         elif isinstance(attempt.error, GraphInterrupt):
             self.tally.paused += 1
             self._withdraw(task, attempt.error, now)
-        else:
-            self._fail(task, attempt, attempt.error, attempt.verdict, now)  # type: ignore[arg-type]
+        elif attempt.error is not None:
+            self._fail(task, attempt, attempt.error, attempt.verdict, now)
 
     def cancel(self, task: Task) -> None:
         """Give the task up, wherever it is."""
@@ -97,44 +92,35 @@ class NodeActor(SenderDrained):
         if task.attempt is None or (task.is_async and task.attempt.ended is None):
             self.cancel(task)
 
-    def judge(self, error: Exception) -> Verdict:
-        """Ask the policies about an error. Runs on a worker, since `retry_on` may be the user's code."""
-        try:
-            retry = next((each for each in self.policy.retry_policy if matches(each.retry_on, error)), None)
-            restart = self.admission.restarts and (self.policy.restart_policy or RestartPolicy())
-            is_crash = bool(restart and matches(restart.restart_on, error))
-            return Verdict(retry, _retry_after(error) if retry else 0.0, is_crash)
-        except KeyboardInterrupt:
-            raise
-        except BaseException as failure:
-            error.add_note(f"It was not retried, because asking the policy raised {describe(failure)}")
-            return Verdict(is_crash=True)
+    def judge(self, error: BaseException) -> Verdict:
+        """Runs on a worker, outside the actor's turn."""
+        budget = self.admission.restarts
+        return verdict_on(error, self.policy.retry_policy, budget.policy if budget else None)
 
     def watch(self, attempt: Attempt) -> None:
         """Time an attempt out if it is overdue; otherwise look again when it would be."""
         if (task := attempt.task) is None or attempt.started is None or attempt.ended is not None:
             return
         now = self.setting.now()
-        if late := self._overdue(attempt, now):
+        if late := self._overdue(attempt, attempt.started, now):
             self.tally.durations.observe(late.elapsed)
             self._time_out(task, attempt, late, now)
         else:
-            when = min(self._deadlines(attempt))
+            when = min(self._deadlines(attempt, attempt.started))
             attempt.extras.timer = self.setting.clock.call_at(when, lambda: self.tell(self.watch, attempt))
 
-    def _deadlines(self, attempt: Attempt) -> tuple[float, float]:
-        timeout: Any = self.policy.timeout
-        started: Any = attempt.started
+    def _deadlines(self, attempt: Attempt, started: float) -> tuple[float, float]:
+        """When the attempt will have run, and have been idle, for too long."""
         active = max(started, attempt.known_extras.heartbeat) if attempt.known_extras else started
-        return started + (timeout.run_timeout or inf), active + (timeout.idle_timeout or inf)
+        return started + self._run_timeout, active + self._idle_timeout
 
-    def _overdue(self, attempt: Attempt, now: float) -> NodeTimeoutError | None:
-        if now < attempt.started + self._shortest_timeout:  # type: ignore[operator]
+    def _overdue(self, attempt: Attempt, started: float, now: float) -> NodeTimeoutError | None:
+        if now < started + self._shortest_timeout:
             return None
-        run, idle = self._deadlines(attempt)
+        run, idle = self._deadlines(attempt, started)
         if now < run and now < idle:
             return None
-        return NodeTimeoutError(self.name, now - attempt.started, "run" if run <= idle else "idle")  # type: ignore[operator]
+        return NodeTimeoutError(self.name, now - started, "run" if run <= idle else "idle")
 
     def _time_out(self, task: Task, attempt: Attempt, error: NodeTimeoutError, now: float) -> None:
         self.tally.timeouts += 1
@@ -149,9 +135,9 @@ class NodeActor(SenderDrained):
         pool.submit(judge)
 
     def _judged(self, judged: Attempt) -> None:
-        if task := judged.task:
+        if (task := judged.task) and judged.error:
             verdict = judged.verdict._replace(is_crash=False)
-            self._fail(task, judged, judged.error, verdict, self.setting.now())  # type: ignore[arg-type]
+            self._fail(task, judged, judged.error, verdict, self.setting.now())
 
     def _fail(self, task: Task, attempt: Attempt, error: BaseException, verdict: Verdict, now: float) -> None:
         self.tally.last_error, self.tally.last_error_at = describe(error), time.time()
@@ -160,6 +146,7 @@ class NodeActor(SenderDrained):
         self._obey(self.admission.failed(task, error, now, retry, _luck(), verdict.retry_after), now)
 
     def _withdraw(self, task: Task, error: BaseException, now: float) -> None:
+        """End a task with a pause or a cancellation, which says nothing about the node's health."""
         self._settle(task, error)
         self._obey(self.admission.withdraw(task, now), now)
 
@@ -182,6 +169,7 @@ class NodeActor(SenderDrained):
             extras.pause = None
 
     def _release(self, instance: Instance, attempt: Attempt, now: float, is_crash: bool) -> None:
+        """An attempt is done with its instance, which is replaced if the attempt may have left it half changed."""
         is_spoilt = is_crash or attempt in self.abandoned or not instance.is_ready
         if is_spoilt and instance is self.instance:
             self._drop_instance()
@@ -209,11 +197,11 @@ class NodeActor(SenderDrained):
         self.admission.abandoned = len(self.abandoned)
 
     def instance_ready(self, instance: Instance) -> None:
-        if instance is self.instance:
-            self.admission.restarts.has_instance, self.admission.is_starting = True, False  # type: ignore[union-attr]
-            self.advance()
+        if instance is self.instance and self.admission.restarts:
+            self.admission.restarts.has_instance, self.admission.is_starting = True, False
+            self._advance()
 
-    def advance(self, _: None = None) -> None:
+    def _advance(self) -> None:
         now = self.setting.now()
         self._obey(self.admission.advance(now), now)
 
@@ -278,7 +266,7 @@ class NodeActor(SenderDrained):
 
     def _wake(self, _: None) -> None:
         self._alarm, self._alarm_at = None, inf
-        self.advance()
+        self._advance()
 
     def restart(self, error: BaseException) -> None:
         """Calls in flight carry on, and the rest queue again with their attempts and waits as they were."""
@@ -307,12 +295,12 @@ class NodeActor(SenderDrained):
 
     def set_paused(self, paused: bool) -> None:
         self.admission.paused = paused
-        self.advance()
+        self._advance()
 
     def set_circuit(self, is_open: bool) -> None:
-        circuit: Any = self.admission.circuit
-        circuit.hold_open() if is_open else circuit.reset()
-        self.advance()
+        if circuit := self.admission.circuit:
+            (circuit.hold_open if is_open else circuit.reset)()
+            self._advance()
 
     def renew(self) -> None:
         """Start afresh: a new instance, a full restart budget and a closed circuit."""
@@ -322,25 +310,13 @@ class NodeActor(SenderDrained):
                 part.reset()
         self.tally.recent_failures.clear()
         self.tally.restarts += 1
-        self.advance()
+        self._advance()
 
     def retire(self, _: None = None) -> None:
         """The node is removed, or its graph closed: finish what was accepted, then stop the instance."""
         self.is_retired, self.admission.paused = True, False
         if self.admission.circuit and self.admission.circuit.probe_at == inf:
             self.admission.circuit.reset()
-        self.advance()
+        self._advance()
         if not self.tasks:
             self._drop_instance()
-
-
-def _retry_after(error: BaseException) -> float:
-    """The wait that an HTTP error's `Retry-After` header asks for, in seconds or as a date."""
-    headers = getattr(getattr(error, "response", None), "headers", None) or getattr(error, "headers", None)
-    value = (headers.get("Retry-After") or headers.get("retry-after")) if hasattr(headers, "get") else None  # type: ignore[union-attr]
-    try:
-        text = str(value).strip()
-        seconds = parsedate_to_datetime(text).timestamp() - time.time() if ":" in text else float(text)
-    except ValueError:
-        return 0.0
-    return min(max(seconds, 0.0), _MAX_RETRY_AFTER) if isfinite(seconds) else 0.0

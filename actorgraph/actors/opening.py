@@ -14,6 +14,7 @@ from actorgraph.actors.revising import revise
 from actorgraph.commands import START, Command, Send
 from actorgraph.engine.barrier import Done, Frame
 from actorgraph.errors import DeadlockError, EmptyInputError, GraphConfigError, ResumeError, UnknownRouteError
+from actorgraph.graph.parts import Join
 from actorgraph.state.channels import Values
 from actorgraph.state.results import Result, read_input
 from actorgraph.store.records import AMENDMENT
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from actorgraph.actors.supervisor import Supervisor
 
 
-def begin_turn(run: "Supervisor", values: Values, step: int, arrivals: Any) -> Sequence[Done]:
+def _begin_input(run: "Supervisor", values: Values, step: int, arrivals: dict[Join, set[str]]) -> Sequence[Done]:
     """Set the run's frame to just before its input, and return the input as a finished task."""
     schema, request = run.topology.schema, run.request
     writes = read_input(schema, request.input)
@@ -37,6 +38,7 @@ def begin_turn(run: "Supervisor", values: Values, step: int, arrivals: Any) -> S
 
 
 def open_without_thread(run: "Supervisor") -> Sequence[Done]:
+    """`ThreadOpening.open`, for a run with no checkpointer."""
     request = run.request
     if request.frame:
         if request.plans:
@@ -51,7 +53,7 @@ def open_without_thread(run: "Supervisor") -> Sequence[Done]:
         return begin_with_orders(run, outside_result(run, request.input))
     if request.input is None and not request.call_id:
         raise EmptyInputError("the input is None, which continues a thread, and the graph has no checkpointer.")
-    return begin_turn(run, {}, -1, {})
+    return _begin_input(run, {}, -1, {})
 
 
 class ThreadOpening:
@@ -71,10 +73,7 @@ class ThreadOpening:
         if run.parent_task and (above := run.parent_task.run.journal):
             if not above.is_secure:
                 yield from run.blocking(above.secure)
-            journal.parents = above.parents | {above.address.ns: above.seq}
-            journal.thread_floor = above.thread_floor if above.address.ns else above.line.head.floor
-            if ":" in self.address.ns and above.line.tip:
-                journal.origin = (above.address.ns, above.line.tip)
+            self._rest_on(above)
         find = Finder(run, journal).find
         found = find() if journal.store.is_local else (yield from run.blocking(find))
         journal.attach(found.line)
@@ -102,7 +101,16 @@ class ThreadOpening:
         if answers[0]:
             raise answers[0]
 
+    def _rest_on(self, above: Journal) -> None:
+        """Tie a subgraph's checkpoints to the one that its parent stands at."""
+        journal = self.journal
+        journal.parents = above.parents | {above.address.ns: above.seq}
+        journal.thread_floor = above.thread_floor if above.address.ns else above.line.head.floor
+        if ":" in self.address.ns and above.line.tip:
+            journal.origin = (above.address.ns, above.line.tip)
+
     def _adopt(self, found: Found, restored: Restored) -> None:
+        """Take over all that the stored checkpoint keeps beside the state."""
         journal, record = self.journal, restored.position.record
         journal.parent = record.seq if found.is_own else 0
         journal.notes, journal.orphans = restored.position.notes, restored.orphans
@@ -113,6 +121,7 @@ class ThreadOpening:
             self.run.planning().restore(plan)
 
     def _is_new_turn(self, found: Found) -> bool:
+        """A subgraph is given its input again on a resume, so for one this goes by which call last used its line."""
         if parent := self.run.parent_task:
             is_travelling = bool(parent.memory and parent.memory.travel) and found.is_replay
             return not is_travelling and (not found.restored or found.line.head.caller != self.request.call_id)
@@ -127,9 +136,9 @@ class ThreadOpening:
             restored.amend(run.topology.schema)
             restored.next = restored.held = ()
             frame = restored.frame(run.topology, self.address.thread_id)
-            done = begin_turn(run, frame.values, frame.step + 1, frame.arrivals)
+            done = _begin_input(run, frame.values, frame.step + 1, frame.arrivals)
         else:
-            done = begin_turn(run, {}, -1, {})
+            done = _begin_input(run, {}, -1, {})
         run.written = {} if self.request.hands_back else None
         found.line.head.caller, journal.input = self.request.call_id, run.frame
         journal.note(written=None, handed_up=None)

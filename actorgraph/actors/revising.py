@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from actorgraph.actors.supervisor import Supervisor
 
 COPY = "__copy__"
+"""As `as_node`, makes a fork that keeps its next tasks."""
 
 
 def revise(run: "Supervisor", journal: Journal, found: Found, revision: Revision) -> Sequence[Done]:

@@ -2,9 +2,9 @@
 
 import asyncio
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from inspect import isawaitable, iscoroutinefunction
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, overload
 
 from actorgraph.actors.askers import Asked, asker_digest, value_digest
 from actorgraph.actors.attempt import CURRENT, Attempt, Task
@@ -80,19 +80,25 @@ class Runtime(Generic[_Context]):
             if task.run.reporter:
                 task.run.reporter.write(self._attempt, "custom", chunk)
 
-    def once(self, key: str, fn: Callable[[], _T]) -> _T:
+    @overload
+    def once(self, key: str, fn: Callable[[], Awaitable[_T]]) -> Coroutine[Any, Any, _T]: ...
+
+    @overload
+    def once(self, key: str, fn: Callable[[], _T]) -> _T: ...
+
+    def once(self, key: str, fn: Callable[[], Any]) -> Any:
         """Call `fn` and record its result; on a retry, resume or restart of this task, return the record.
 
         Await it if `fn` is async. A crash between `fn`'s effect and the record still repeats the effect.
         """
-        task = _task_of(self._attempt)
+        task, key = _task_of(self._attempt), str(key)
         if key in (recorded := task.remembered().once):
             value, was_awaited = copy(recorded[key])
-            return _ready(value) if was_awaited or iscoroutinefunction(fn) else value  # type: ignore[return-value]
+            return _ready(value) if was_awaited or iscoroutinefunction(fn) else value
         value = fn()
         if isawaitable(value):
-            return _record_later(task, key, value)  # type: ignore[return-value]
-        _record(task, key, value, False)
+            return _record_later(task, key, value)
+        _record(task, key, value, was_awaited=False)
         return value
 
 
@@ -102,13 +108,13 @@ async def _ready(value: _T) -> _T:
 
 async def _record_later(task: Task, key: str, awaitable: Awaitable[_T]) -> _T:
     value = await awaitable
-    await asyncio.shield(off_loop(lambda: _record(task, key, value, True)))
+    await asyncio.shield(off_loop(lambda: _record(task, key, value, was_awaited=True)))
     return value
 
 
-def _record(task: Task, key: str, value: Any, was_awaited: bool) -> None:
-    memory = task.remembered()
-    memory.once = {**memory.once, key: (copy(value), was_awaited)}
+def _record(task: Task, key: str, value: Any, *, was_awaited: bool) -> None:
+    memory, entry = task.remembered(), {key: (copy(value), was_awaited)}
+    memory.once = memory.once | entry  # In one step, since other calls of the task may be recording theirs.
     if journal := task.run.journal:
         journal.secure(task)
 
@@ -130,7 +136,7 @@ def get_config() -> RunnableConfig:
     attempt = current_attempt("get_config()")
     task = _task_of(attempt)
     config = {name: value for name, value in task.run.request.config.items() if name not in _RUNS_OWN}
-    configurable = {**config.get("configurable", {}), "checkpoint_ns": task.run.namespace_of(task)}
+    configurable = {**(config.get("configurable") or {}), "checkpoint_ns": task.run.namespace_of(task)}
     configurable |= {"checkpoint_id": None, CALLER: attempt}
     configurable.pop("checkpoint_map", None)
     limit = task.run.request.recursion_limit
@@ -141,7 +147,7 @@ def metadata_of(task: Task) -> dict[str, Any]:
     """What `config["metadata"]` and the `messages` stream say about a task, under the names that tools expect."""
     request = task.run.request
     return {
-        **request.config.get("metadata", {}),
+        **(request.config.get("metadata") or {}),
         **({} if request.thread_id is None else {"thread_id": request.thread_id}),
         "langgraph_step": task.frame.step + 1,
         "langgraph_node": task.name,
@@ -182,7 +188,7 @@ def interrupt(value: Any, key: str | None = None) -> Any:
         while not _is_same(memory.asked.get(question, asked), asked):
             question = question_id(question, "changed")
     else:
-        question, asked = question_id(task.id + strand, key), (str(key), b"", b"")
+        question, asked = question_id(task.id + strand, str(key)), (str(key), b"", b"")
     if question in memory.answers:
         return copy(memory.answers[question])
     if not extras.pause:

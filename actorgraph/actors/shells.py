@@ -128,10 +128,11 @@ def _checked(run: Supervisor) -> Supervisor:
 
 
 def chunks_of(
-    make_run: Callable[[], Supervisor], stream: Stream, then: Callable[[Supervisor], None]
+    make_run: Callable[[], Supervisor], outlet: Outlet, stream: Stream, then: Callable[[Supervisor], None]
 ) -> Generator[Any, None, None]:
+    """Make a run at the first read, drive it as its chunks are read, and call `then` if it ends well."""
     run = make_run()
-    life, outlet = _begin(run, is_async=False, stream=stream), _outlet_of(run)
+    life = _begin(run, is_async=False, stream=stream)
     try:
         signal = None
         while signal is not _ENDED:
@@ -147,10 +148,10 @@ def chunks_of(
 
 
 async def achunks_of(
-    make_run: Callable[[], Supervisor], stream: Stream, then: Callable[[Supervisor], None]
+    make_run: Callable[[], Supervisor], outlet: Outlet, stream: Stream, then: Callable[[Supervisor], None]
 ) -> AsyncGenerator[Any, None]:
     run = make_run()
-    life, outlet = _begin(run, is_async=True, stream=stream), _outlet_of(run)
+    life = _begin(run, is_async=True, stream=stream)
     try:
         signal = None
         while signal is not _ENDED:
@@ -163,10 +164,6 @@ async def achunks_of(
         life.close()
         outlet.close()
     then(_checked(run))
-
-
-def _outlet_of(run: Supervisor) -> Outlet:
-    return run.reporter.outlet  # type: ignore[union-attr]
 
 
 def _is_reportable(run: Supervisor) -> bool:

@@ -137,7 +137,7 @@ class Running(GraphBase[State]):
     ) -> Generator[Any, None, None]:
         """Yield chunks as the run makes them. It runs as it is read, and closing the stream cancels it."""
         outlet = _outlet(stream_mode, subgraphs)
-        return _watched(shells.chunks_of, lambda: self._run(self._request(input, config, keywords), outlet))
+        return _stream(shells.chunks_of, lambda: self._run(self._request(input, config, keywords), outlet), outlet)
 
     def astream(
         self,
@@ -149,7 +149,7 @@ class Running(GraphBase[State]):
         **keywords: Unpack[RunOptions],
     ) -> AsyncGenerator[Any, None]:
         outlet = _outlet(stream_mode, subgraphs)
-        return _watched(shells.achunks_of, lambda: self._run(self._request(input, config, keywords), outlet))
+        return _stream(shells.achunks_of, lambda: self._run(self._request(input, config, keywords), outlet), outlet)
 
     def start(self, input: Input[State], config: Config | None = None, **keywords: Unpack[RunOptions]) -> Run:
         """Begin a run in the background, with its async nodes on a loop that the runtime keeps."""
@@ -236,9 +236,9 @@ class Running(GraphBase[State]):
         return self._run(request)
 
 
-def _watched(shell: Callable[..., _Stream], make_run: Callable[[], Supervisor]) -> _Stream:
+def _stream(shell: Callable[..., _Stream], make_run: Callable[[], Supervisor], outlet: Outlet) -> _Stream:
     """A stream whose run can tell whether anyone still holds it, and is reading it."""
-    stream = shell(make_run, lambda: reference(), pass_up)
+    stream = shell(make_run, outlet, lambda: reference(), pass_up)
     reference: Callable[[], object] = weakref.ref(stream)
     return stream
 

@@ -224,3 +224,13 @@ def test_a_wrongly_typed_update_is_refused_and_the_old_state_still_reads():
             call()
         assert entries(graph.checkpointer) == stored
     assert graph.invoke(Command(resume="yes"), T) == {"count": 1, "log": ["yes"]}
+
+
+def test_a_number_serves_as_a_key():
+    def node(state, runtime):
+        return {"log": [runtime.once(1, lambda: "done"), interrupt("first?"), interrupt("keyed?", key=1)]}
+
+    graph = chain(InMemorySaver(), a=node)
+    graph.invoke({}, T)
+    assert list(questions(graph.invoke(Command(resume="x"), T))) == ["keyed?"]
+    assert graph.invoke(Command(resume="y"), T) == {"log": ["done", "x", "y"]}
