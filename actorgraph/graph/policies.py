@@ -106,8 +106,8 @@ class TimeoutPolicy:
     def __post_init__(self) -> None:
         for name in ("run_timeout", "idle_timeout"):
             if isinstance(value := getattr(self, name), timedelta):
-                object.__setattr__(self, name, value.total_seconds())
-            elif value is not None:
+                object.__setattr__(self, name, value := value.total_seconds())
+            if value is not None:
                 require("TimeoutPolicy", name, value, 0, above=True)
 
 
@@ -153,6 +153,8 @@ class CachePolicy:
     def __post_init__(self) -> None:
         if self.ttl is not None:
             require("CachePolicy", "ttl", self.ttl, 0, above=True)
+        if not (self.key_func is None or callable(self.key_func)):
+            raise GraphConfigError(f"CachePolicy(key_func={self.key_func!r}) must be a function of the node's input.")
 
 
 @dataclass(frozen=True)
@@ -236,10 +238,7 @@ def _checked_option(name: str, value: Any) -> Any:
         return value if isinstance(value, TimeoutPolicy) else TimeoutPolicy(value)
     if name == "retry_policy":
         value = tuple(value) if isinstance(value, list | tuple) else (value,)
-        is_valid, wanted = (
-            all(isinstance(each, RetryPolicy) for each in value),
-            "a RetryPolicy or a list of them",
-        )
+        is_valid, wanted = all(isinstance(each, RetryPolicy) for each in value), "a RetryPolicy or a list of them"
     elif name == "error_handler":
         is_valid, wanted = callable(value), "a function of the state and the error"
     elif name == "executor":

@@ -1,12 +1,14 @@
 import asyncio
 import queue
 import threading
+from datetime import timedelta
 
 import pytest
 
 from actorgraph import (
     START,
     DeadlockError,
+    GraphConfigError,
     InMemorySaver,
     MailboxFullError,
     NodeHungError,
@@ -237,3 +239,9 @@ def test_a_timeout_fires_whatever_the_rounding():
         clock.advance_to_next()
         with pytest.raises(NodeTimeoutError):
             run.result(PATIENCE)
+
+
+@pytest.mark.parametrize("seconds", [0, -1])
+def test_a_timeout_of_no_time_is_refused_as_a_timedelta_too(seconds):
+    with pytest.raises(GraphConfigError, match="above 0"):
+        lone(lambda state: None, timeout=timedelta(seconds=seconds))
