@@ -5,10 +5,12 @@ The runtime never changes a value that it holds, and never hands one out: `copy`
 
 import copy as stdlib_copy
 import sys
-from collections import deque
+from array import array
+from collections import ChainMap, deque
 from collections.abc import Callable
 from functools import lru_cache
 from operator import attrgetter, is_
+from types import MappingProxyType
 from typing import Any
 
 import msgspec
@@ -156,3 +158,9 @@ def _copier_for(kind: Any) -> Copier:
     if sort == "record" and kind.__new__ is object.__new__ and not any(hasattr(kind, name) for name in _SPECIAL):
         return _copy_plain
     return _COPIERS[sort]
+
+
+# These can be stored, and can change, so they must be copied: the store finds changes by identity.
+copy_with(array, lambda value, memo: value[:])
+copy_with(ChainMap, lambda value, memo: ChainMap(*copy(value.maps, memo)))
+copy_with(MappingProxyType, lambda value, memo: MappingProxyType(copy(dict(value))))

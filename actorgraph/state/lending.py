@@ -185,7 +185,8 @@ class LentList(list[Any]):
         return self
 
     def copy(self) -> list[Any]:
-        return self.__add__([])  # type: ignore[no-any-return]
+        twin: list[Any] = self.__add__([])
+        return twin
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return list, (list(self),)

@@ -2,8 +2,10 @@ import asyncio
 import operator
 import threading
 import time
-from collections import Counter
+from array import array
+from collections import ChainMap, Counter
 from datetime import datetime, timedelta
+from types import MappingProxyType
 from typing import Annotated, TypedDict
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -224,3 +226,14 @@ def test_a_write_that_is_merged_into_a_large_dict_stores_no_other_key():
     graph.invoke({"table": {f"key {n}": n for n in range(1000)}}, T)
     assert sum(value.count(b"key 999") for _, value in entries(graph.checkpointer)) <= 2  # The input, and its step.
     assert read_back(graph)["table"]["key 0"] == -1
+
+
+@pytest.mark.parametrize("wrap", [ChainMap, MappingProxyType, dict])
+def test_whatever_can_be_stored_is_stored_again_once_changed_in_place(wrap):
+    def change(state):
+        state["note"]["items"].append(2)
+        return {"note": state["note"]}
+
+    graph, note = chain(InMemorySaver(), a=change), wrap({"items": array("i", [1])})
+    graph.invoke({"note": note}, T)
+    assert (read_back(graph)["note"]["items"].tolist(), note["items"].tolist()) == ([1, 2], [1])
