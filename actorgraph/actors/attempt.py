@@ -20,15 +20,17 @@ from actorgraph.store.tasks import Memory
 if TYPE_CHECKING:
     from actorgraph.actors.supervisor import Supervisor
 
+_LATER: Any = None
+
 
 class Task(Ticket, eq=False):
     """One call of a node in one superstep. Its run sets what is asked; its node actor sets the outcome."""
 
-    run: "Supervisor" = None  # type: ignore[assignment]
-    node: Any = None
-    name: str = ""
-    index: int = 0
+    run: "Supervisor"
+    name: str
     frame: Any = None
+    node: Any = None
+    index: int = 0
     arg: Any = NOTHING
     """A `Send`'s payload."""
     is_async: bool = False
@@ -42,7 +44,7 @@ class Task(Ticket, eq=False):
     """Until its run has dealt with the outcome."""
     is_wanted: bool = True
     """False once a sibling has failed, so that it is not tried again."""
-    result: Result = None  # type: ignore[assignment]
+    result: Result = _LATER
     error: BaseException | None = None
     handling: Any = None
     """The `NodeError` that the node's error handler is now being called with."""
@@ -141,11 +143,8 @@ class Attempt(Struct, eq=False):
                 return
             self._read(task, returned)
         except BaseException as error:
-            if (
-                isinstance(error, KeyboardInterrupt)
-                and task.is_inline
-                and threading.current_thread() is threading.main_thread()
-            ):
+            is_main = threading.current_thread() is threading.main_thread()
+            if isinstance(error, KeyboardInterrupt) and task.is_inline and is_main:
                 self._cut_short(task)
                 raise
             self._note(task, error)

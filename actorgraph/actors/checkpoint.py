@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -148,7 +149,7 @@ class CheckpointActor(ThreadDrained):
             self.last_error = describe(error)
             self.last_failure = (self.last_error, time.time())
         for _, reply in waiting:
-            contained(lambda reply=reply: reply(_failure(error)))  # type: ignore[misc]
+            contained(partial(reply, _failure(error)))
 
 
 def _stale() -> StaleOwnerError:

@@ -17,7 +17,7 @@ from actorgraph.state.channels import Values
 from actorgraph.store.checkpointer import Batch
 from actorgraph.store.line import Line
 from actorgraph.store.reading import Position
-from actorgraph.store.records import CONFIG_IDS, Address, Checkpoint, Given, Status, digest
+from actorgraph.store.records import CONFIG_IDS, Address, Given, Source, Status, digest
 from actorgraph.store.tasks import Memory, pack_memory
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class Journal:
         self.in_flight = 0
         self.error: BaseException | None = None
         """Once set, nothing more is written, and the stored thread stays as a crash would leave it."""
-        self._unwritten: tuple[Frame, Sequence[str], Any] | None = None
+        self._unwritten: tuple[Frame, Sequence[str], Source] | None = None
         self._unsaved: dict[int, Memory] = {}
         self._stored_up_to = 0
         self._topology: Topology | None = None
@@ -101,14 +101,15 @@ class Journal:
                 self._put(index, memory)
 
     def _put(self, index: int, memory: Memory) -> None:
-        self.annotate(self.line.tip, index, memory)  # type: ignore[arg-type]
+        assert self.line.tip, "a step is open only after a checkpoint"
+        self.annotate(self.line.tip, index, memory)
 
     def annotate(self, position: Position, index: int, memory: Memory) -> None:
         """Put a task's record, after any checkpoint, in the next commit."""
         memory.version = self._run.options.version
         self.line.put_task(position, index, memory, self._run.topology.schema.untracked)
 
-    def record(self, frame: Frame, done: Sequence[Finished], source: Any, status: Status) -> None:
+    def record(self, frame: Frame, done: Sequence[Finished], source: Source, status: Status) -> None:
         """Add a checkpoint, and commit it unless the run's durability defers that."""
         self._record(frame, list(dict.fromkeys([task.name for task in done])), source, status)
 
@@ -117,7 +118,7 @@ class Journal:
         self.note_metadata()
         self._record(frame, list(ran), "fork", status)
 
-    def _record(self, frame: Frame, ran: list[str], source: Any, status: Status) -> None:
+    def _record(self, frame: Frame, ran: list[str], source: Source, status: Status) -> None:
         with self._lock:
             try:
                 if self._is_deferred:
@@ -132,7 +133,7 @@ class Journal:
                 self.error = self.error or error
                 raise
 
-    def _append_with_input(self, frame: Frame, ran: Sequence[str], source: Any) -> None:
+    def _append_with_input(self, frame: Frame, ran: Sequence[str], source: Source) -> None:
         if not self.input:
             self._append(frame, ran, source)
             return
@@ -150,15 +151,15 @@ class Journal:
         if frame:
             self._append(frame, (), "input")
 
-    def _append(self, frame: Frame, ran: Sequence[str], source: Any) -> None:
+    def _append(self, frame: Frame, ran: Sequence[str], source: Source) -> None:
         topology = self._run.topology
         if topology is not self._topology:
             self._note_structure(topology)
         values, untracked = frame.values, topology.schema.untracked
         if untracked or self.orphans:
             values = {key: value for key, value in (self.orphans | values).items() if key not in untracked}
-        record = Checkpoint(0, 0, self.parent, frame.step, source, 0.0, None, [], ran, frame.held)  # type: ignore[arg-type]
-        record.parents = self.parents
+        record = self.line.blank(self.parent, frame.step, source)
+        record.ran, record.held, record.parents = list(ran), list(frame.held), self.parents
         if frame.arrivals:
             record.arrivals = [([*j.sources], j.target, sorted(seen)) for j, seen in frame.arrivals.items()]
         origin: Values = {}

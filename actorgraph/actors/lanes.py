@@ -67,8 +67,9 @@ class Suspended:
 
     def _let_go(self, cancellation: BaseException | None) -> None:
         is_cancelled, host, self._host = self.is_cancelled(), self._host, None
-        for _ in range(self._aborts if host else 0):
-            host.uncancel()  # type: ignore[union-attr]
+        if host:
+            for _ in range(self._aborts):
+                host.uncancel()
         if is_cancelled and cancellation:
             raise cancellation
 

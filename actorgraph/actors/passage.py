@@ -33,7 +33,7 @@ class BarrierKeeper(StepRunner):
             scope = self._router_scope = Attempt(None)
             self.context.run(CURRENT.set, scope)
         if type(task) is not Task:
-            task = Task(self.owner, run=self, name=task.name, frame=self.frame)  # type: ignore[arg-type]
+            task = Task(self, task.name, self.frame, owner=self.owner)  # type: ignore[arg-type]
         scope.task = task
         if router.wants:
             answer = self.context.run(lambda: router.fn(state, **extras_for(router.wants)))

@@ -28,8 +28,8 @@ class StepRunner(RunActor):
         if self._router_scope:
             self._router_scope.task = None  # It would keep the last step's state alive.
         for target in frame.next:
-            name, arg = (target, NOTHING) if type(target) is str else (target.node, target.arg)  # type: ignore[union-attr]
-            tasks.append(Task(owner, False, (), 0, 0, 0.0, self, nodes[name], name, len(tasks), frame, arg))  # type: ignore[arg-type]
+            name, arg = (target, NOTHING) if isinstance(target, str) else (target.node, target.arg)
+            tasks.append(Task(self, name, frame, nodes[name], len(tasks), arg, owner=owner))  # type: ignore[arg-type]
         if self.reporter and self.reporter.follows_tasks:
             for task in tasks:
                 self.reporter.task_began(task)
@@ -52,7 +52,7 @@ class StepRunner(RunActor):
                 self._submit(task, False)
 
     def _top_up(self) -> None:
-        while self.unsent and self.pending < self.request.max_concurrency:  # type: ignore[operator]
+        while self.unsent and self.pending < (self.request.max_concurrency or 1):
             self._submit(self.unsent.pop(), False)
 
     def _recall(self, task: Task, memory: Memory | None) -> bool:

@@ -166,8 +166,10 @@ class Supervisor(BarrierKeeper):
                     self.suspended = None
                     yield suspended
             if self.stopped:
-                if self.halt or self.failed:
-                    raise self.halt or self._failure(self.failed)  # type: ignore[arg-type]
+                if self.halt:
+                    raise self.halt
+                if self.failed and self.failed.error is not None:
+                    raise _noted(self.failed.error, self.failed)
                 return
             self.steps += 1
 
@@ -197,15 +199,6 @@ class Supervisor(BarrierKeeper):
             self.emit(
                 End(frame.step, self.values) if is_done else Interrupted(frame.step, self.interrupts, frame.names)
             )
-
-    def _failure(self, task: Task) -> BaseException:
-        error: Any = task.error
-        attempts = f"{task.attempts} attempt{'s' * (task.attempts != 1)}"
-        who = "The error_handler of node" if task.handling else "Node"
-        note = f"{who} {task.name!r} failed in step {task.frame.step + 1}, after {attempts}."
-        if note not in getattr(error, "__notes__", ()):
-            vars(error).setdefault("__notes__", []).append(note)  # add_note fails on a frozen dataclass.
-        return error  # type: ignore[no-any-return]
 
     def _too_many_steps(self) -> GraphRecursionError:
         return GraphRecursionError(
@@ -296,3 +289,12 @@ class Supervisor(BarrierKeeper):
             applied.set_exception(RunCancelledError("the run ended before a barrier could apply the update."))
         for watcher in self.watchers:
             watcher.run_ended(self)
+
+
+def _noted(error: BaseException, task: Task) -> BaseException:
+    attempts = f"{task.attempts} attempt{'s' * (task.attempts != 1)}"
+    who = "The error_handler of node" if task.handling else "Node"
+    note = f"{who} {task.name!r} failed in step {task.frame.step + 1}, after {attempts}."
+    if note not in getattr(error, "__notes__", ()):
+        vars(error).setdefault("__notes__", []).append(note)  # add_note fails on a frozen dataclass.
+    return error

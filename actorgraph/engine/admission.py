@@ -31,7 +31,7 @@ PROCESSORS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") el
 Obstacle = Literal["paused", "circuit", "restart", "starting", "hung", "slots", "rate"]
 
 
-class Ticket(Struct, eq=False):
+class Ticket(Struct, eq=False, kw_only=True):
     """A task, as admission sees it."""
 
     owner: Hashable

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from actorgraph.commands import START, Send
 from actorgraph.graph.policies import RetentionPolicy
 from actorgraph.state.channels import Values
-from actorgraph.store.changes import Change, patch
+from actorgraph.store.changes import Change, Patch, patch
 from actorgraph.store.checkpointer import Batch
 from actorgraph.store.reading import Position, StoreReader
-from actorgraph.store.records import Address, Checkpoint, Head, TaskRecord, seal
+from actorgraph.store.records import Address, Checkpoint, Head, Source, TaskRecord, seal
 from actorgraph.store.sharing import share
 from actorgraph.store.tasks import Memory, pack_memory, pack_targets
 
@@ -60,6 +60,11 @@ class Line:
     def delete(self, key: bytes) -> None:
         self._batch.deletes.append((key, key + b"\0"))
 
+    def blank(self, parent: int, step: int, source: Source) -> Checkpoint:
+        """The next checkpoint, with no values or tasks yet."""
+        seq = self.head.seq + 1
+        return Checkpoint(seq, seq, parent, step, source, time.time(), Patch({}), [])
+
     def append(
         self,
         record: Checkpoint,
@@ -69,9 +74,8 @@ class Line:
         origin: Values,
         untracked: frozenset[str],
     ) -> Position:
-        """Fill in `record` and add it. If a value cannot be stored, this raises and nothing is added."""
+        """Fill in a `blank` and add it. If a value cannot be stored, this raises and nothing is added."""
         tip = self.tip
-        record.seq, record.created = self.head.seq + 1, time.time()
         is_input = bool(next) and type(next[0]) is Send and next[0].node == START
         record.next = pack_targets(next, origin if is_input and record.origin else values, untracked)
         position, task_entry = Position(record, values, notes, origin=origin), None
@@ -93,7 +97,6 @@ class Line:
     def _make_base(self, position: Position) -> None:
         record = position.record
         record.values, record.notes = patch(position.origin, position.values), patch({}, position.notes)
-        record.base = record.seq
 
     def _make_difference(self, position: Position, tip: Position) -> Entry | None:
         """Returns a smaller entry for the last task, if it can now refer to this checkpoint."""

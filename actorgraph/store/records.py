@@ -18,6 +18,7 @@ AMENDMENT = 0xFFFF_FFFF
 _MAX_THREAD_ID = 65_536
 
 Status = Literal["running", "paused", "done", "failed", "cancelled"]
+Source = Literal["input", "loop", "update", "fork"]
 # The bounds are checked on reading, so that no stored number can overflow a key or a date.
 Seq = Annotated[int, Meta(ge=1, lt=2**48 - 1)]
 Time = Annotated[float, Meta(ge=-1e10, le=1e11)]
@@ -63,7 +64,7 @@ class Checkpoint(Struct, array_like=True):
     parent: Annotated[int, Meta(ge=0)]
     """The checkpoint that this one follows in its timeline; 0 for none."""
     step: Annotated[int, Meta(ge=-1, lt=2**48)]
-    source: Literal["input", "loop", "update", "fork"]
+    source: Source
     created: Time
     values: Patch
     next: "list[str | tuple[str, Change]]"

@@ -64,7 +64,7 @@ def is_full(actor: NodeActor) -> bool:
 def node_trouble(actor: NodeActor, now: float, stacks: Stacks, slow_after: float) -> Reason | None:
     """What is wrong with a node, as a clause. A node that is merely busy has no trouble."""
     admission = actor.admission
-    held = obstacle_reason(actor, Ticket(None, needs_thread=True), now, stacks) if admission.waiting else None
+    held = obstacle_reason(actor, Ticket(owner=None, needs_thread=True), now, stacks) if admission.waiting else None
     if is_full(actor):
         full = f"its mailbox is full with {count(len(admission.lines), 'run')}, so others fail with MailboxFullError"
         return Reason("mailbox", f"{full}; {held.text}" if held else full)

@@ -49,7 +49,7 @@ class Run:
         """Submit the step's unfinished tasks. Finished ones are remembered, as a store remembers them."""
         self.is_going, old = True, self.tasks
         self.tasks = [
-            Task(self.number, run=self, name=name_of_target(t), index=i) for i, t in enumerate(self.frame.next)
+            Task(owner=self.number, run=self, name=name_of_target(t), index=i) for i, t in enumerate(self.frame.next)
         ]
         for task, before in zip(self.tasks, old, strict=False):
             task.result, task.is_open = before.result, before.result is None
