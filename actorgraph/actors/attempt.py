@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from actorgraph.actors.clock import Timer
 from actorgraph.actors.lanes import Starter, Suspended
+from actorgraph.actors.workers import is_ctrl_c
 from actorgraph.commands import GraphInterrupt, ParentCommand
 from actorgraph.engine.admission import Ticket
 from actorgraph.errors import NodeCrashedError, RunCancelledError
@@ -143,8 +144,7 @@ class Attempt(Struct, eq=False):
                 return
             self._read(task, returned)
         except BaseException as error:
-            is_main = threading.current_thread() is threading.main_thread()
-            if isinstance(error, KeyboardInterrupt) and task.is_inline and is_main:
+            if is_ctrl_c(error):
                 self._cut_short(task)
                 raise
             self._note(task, error)
@@ -168,7 +168,7 @@ class Attempt(Struct, eq=False):
             if is_cancelled or isinstance(error, GeneratorExit):
                 self._cut_short(task)
                 return
-            if isinstance(error, KeyboardInterrupt) and task.is_inline:
+            if is_ctrl_c(error):
                 self._cut_short(task)
                 raise
             self._note(task, error)

@@ -25,7 +25,8 @@ class Suspended:
     def __init__(self, call: Coroutine[Any, Any, Any], context: contextvars.Context, waiter: Any) -> None:
         self.call, self._context, self._waiter = call, context, waiter
         self._host = asyncio.current_task()
-        self._cancels = self._host.cancelling() if self._host else 0
+        # A cancellation that came while the task was running is still to be thrown, so it is not an old one.
+        self._cancels = self._host.cancelling() - getattr(self._host, "_must_cancel", False) if self._host else 0
         self._aborts = 0
 
     def is_cancelled(self) -> bool:

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from time import monotonic
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -16,6 +17,7 @@ from actorgraph.logs import log
 Job = Callable[[], object]
 _T = TypeVar("_T")
 _IDLE_SECONDS = 2.0
+_RING_SECONDS = 0.1
 
 
 def start_thread(name: str, body: Job, on_failure: Job = bool) -> None:
@@ -30,11 +32,18 @@ def start_thread(name: str, body: Job, on_failure: Job = bool) -> None:
     _thread.start_new_thread(start, ())
 
 
+def is_ctrl_c(error: BaseException) -> bool:
+    """Only the main thread gets signals. Anywhere else, some code has merely raised the error."""
+    return isinstance(error, KeyboardInterrupt) and threading.current_thread() is threading.main_thread()
+
+
 def contained(job: Job) -> None:
     """Run a job on a shared thread, which must outlive whatever it raises."""
     try:
         job()
-    except BaseException:
+    except BaseException as error:
+        if is_ctrl_c(error):
+            raise
         log("error", "background job failed", exc_info=True)
 
 
@@ -105,28 +114,33 @@ class Doorbell:
 
     def __init__(self) -> None:
         self._calls: deque[Job] = deque()
-        self._is_ringing = False
+        self._rings_until = 0.0
+        """A ring expires, since Ctrl-C can keep the loop from answering it."""
 
     def call(self, loop: asyncio.AbstractEventLoop, job: Job) -> None:
         if asyncio._get_running_loop() is loop:
             job()
             return
         self._calls.append(job)
-        if not self._is_ringing:
+        if (now := monotonic()) >= self._rings_until:
             try:
-                self._is_ringing = True
+                self._rings_until = now + _RING_SECONDS
                 loop.call_soon_threadsafe(self._answer)
             except RuntimeError:  # The loop is closed, and so is whatever waited on it.
                 self._calls.clear()
-                self._is_ringing = False
+                self._rings_until = 0.0
             except BaseException:
                 loop.call_soon_threadsafe(self._answer)
                 raise
 
     def _answer(self) -> None:
-        self._is_ringing = False
-        while self._calls:
-            contained(self._calls.popleft())
+        try:
+            self._rings_until = 0.0
+            while self._calls:
+                contained(self._calls.popleft())
+        except KeyboardInterrupt:
+            asyncio.get_running_loop().call_soon(self._answer)
+            raise
 
 
 pool = Pool()
