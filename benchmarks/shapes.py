@@ -94,6 +94,30 @@ def megabyte_of_floats() -> list[list[float]]:
     return [[index / 7 + row for index in range(1536)] for row in range(80)]
 
 
+def langchain_messages() -> list[Any]:
+    from langchain_core.messages import HumanMessage
+
+    return [HumanMessage(f"message {index} " * 10) for index in range(300)]
+
+
+def own_reducer(bench: Bench, steps: int) -> Trial:
+    def merged(table: dict[int, Any], written: dict[int, Any]) -> dict[int, Any]:
+        table = dict(table)
+        table.update(written)
+        return table
+
+    class Table(TypedDict):
+        n: int
+        table: Annotated[dict[int, Any], merged]
+
+    before, after = ({key: {"seen": [key]} for key in range(-2000, end)} for end in (0, steps))
+    builder = looping(
+        bench, steps, lambda state: {"n": state["n"] + 1, "table": {state["n"]: after[state["n"]]}}, Table
+    )
+    graph = builder.compile()
+    return lambda: check(graph.invoke({"n": 0, "table": before}, UNLIMITED)["table"], after)
+
+
 def deep_value() -> Any:
     value: Any = 1
     for depth in range(40):

@@ -56,6 +56,8 @@ ROWS = [
     _row("rows-all", "1 MB of dicts, reading all", _ROWS(_total), 30),
     _row("rows-durable", "1 MB of dicts, reading all, durable", _ROWS(_total, is_durable=True), 20),
     _row("floats", "1 MB of vectors, reading all", _FLOATS, 30),
+    _row("objects", "300 LangChain messages, reading all", carried(shapes.langchain_messages, list), 50),
+    _row("own-reducer", "2,000 entries under a program's own reducer", shapes.own_reducer, 100),
     _row("deep-value", "A value 80 levels deep", carried(shapes.deep_value, shapes.innermost), 300),
     _row("deep-graph", "Subgraphs 10 deep", shapes.nested_subgraphs(is_durable=False), 20, "call"),
     _row("deep-graph-durable", "Subgraphs 10 deep, durable", shapes.nested_subgraphs(is_durable=True), 5, "call"),

@@ -136,18 +136,9 @@ class StoreReader:
         head, _ = self.head(address)
         return (self.record(address, seq) for seq in (range(head.seq, head.floor - 1, -1) if head else ()))
 
-    def _task_entries(self, address: Address, seq: int) -> Iterator[tuple[bytes, bytes]]:
-        return self.entries(address.task(seq, 0), address.checkpoint(seq + 1))
-
     def has_subgraphs(self, address: Address) -> bool:
         """Whether any subgraph that a thread's own line called has a line."""
         return bool(self.saver.scan(address.subgraphs(0), address.line + b"t", 1))
-
-    def asked(self, address: Address, seq: int) -> set[str]:
-        """The ids of the questions that the step after a checkpoint left unanswered."""
-        entries = self._task_entries(address, seq)
-        tasks = (task for key, entry in entries if (task := unseal(key, entry, TaskRecord)).result is None)
-        return {question for task in tasks for question, _ in task.interrupts if question not in task.answers}
 
     def history(self, address: Address, before: int | None = None) -> Iterator[Position]:
         """A line's checkpoints, newest first."""
@@ -235,10 +226,10 @@ class StoreReader:
     def memories(self, address: Address, position: Position) -> dict[int, Memory]:
         """By task index, what is remembered of the step that follows a checkpoint."""
         seq, rebuilder = position.record.seq, Rebuilder(lenient=self.lenient)
-        entries = self._task_entries(address, seq) if position.tasks is None else position.tasks
+        stored = self.entries(address.task(seq, 0), address.checkpoint(seq + 1)) if position.tasks is None else ()
         memories = {}
         try:
-            for key, entry in entries:
+            for key, entry in position.tasks or stored:
                 task, index = unseal(key, entry, TaskRecord), int.from_bytes(key[-4:])
                 memories[index] = unpack_memory(
                     task, position.values, partial(self._changes, address, seq + 1), rebuilder
