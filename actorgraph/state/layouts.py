@@ -1,9 +1,9 @@
-"""Copies a list of values that are all built alike, a column at a time, with no Python code run for each item."""
+"""Copies a list of values that are all built alike, a column at a time, with no Python code run for each copy."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import chain, filterfalse, islice, repeat
+from itertools import chain, islice, repeat
 from operator import attrgetter, itemgetter, setitem
 from typing import Any
 
@@ -16,8 +16,6 @@ MANY = 8
 """From this length on, a list is worth searching for a layout."""
 _VECTOR = 32
 """Lists longer than this, inside a column, are worth a look of their own."""
-_CONTAINERS = frozenset({dict, list, tuple, Message})
-_is_atom = ATOMS.__contains__
 
 
 class Layout(Struct, frozen=True):
@@ -29,23 +27,22 @@ class Layout(Struct, frozen=True):
 
 SHARED = Layout(None)
 """Values that need no copy."""
+_FLAT = {dict: Layout(dict), list: Layout(list), Message: Layout(Message), tuple: SHARED}
 Layouts = dict[Any, tuple[list[Any], Layout | None]]
 """One run's memory: by state key, the held list that was last copied whole, and its layout."""
 
 
 def layout_of(column: list[Any], seen: set[int] | None = None) -> Layout | None:
     """None if the values differ in build, hold data objects, or share a part that has containers in it."""
-    kind: Any = type(column[0]) if column else float
-    if kind not in _CONTAINERS:
+    kind: Any = type(column[0]) if column else int
+    if kind not in _FLAT:
         return None if sort_of(kind) or not _is_flat(column) else SHARED
-    if not {kind}.issuperset(map(type, column)):
-        return None
-    if _are_flat(column):
-        return SHARED if kind is tuple else Layout(kind)
+    if _are_flat(column, kind):
+        return _FLAT[kind]
     seen = set() if seen is None else seen
     distinct = len(seen) + len(column)
     seen.update(map(id, column))
-    if kind is tuple or len(seen) != distinct:
+    if kind is tuple or len(seen) != distinct or not {kind}.issuperset(map(type, column)):
         return None
     columns = {None: list(chain.from_iterable(column))} if kind is list else _by_key(column)
     inside = []
@@ -57,23 +54,28 @@ def layout_of(column: list[Any], seen: set[int] | None = None) -> Layout | None:
     return Layout(kind, tuple(inside)) if columns else None
 
 
-def _need_no_copy(values: Iterable[Any]) -> bool:
-    return not any(map(sort_of, filterfalse(_is_atom, map(type, values))))
-
-
-def _is_flat(values: list[Any]) -> bool:
+def _is_flat(values: Sequence[Any]) -> bool:
+    """Whether none of the values needs a copy."""
     if values and type(values[0]) is float:
         with suppress(Exception):  # Adding up is five times quicker than looking, and no container adds up.
             if type(sum(values)) is float:
                 return True
-    return _need_no_copy(values)
+    return not any(map(sort_of, set(map(type, values))))
 
 
-def _are_flat(containers: list[Any]) -> bool:
-    is_keyed = isinstance(containers[0], dict)
-    if not is_keyed and len(containers[0]) > _VECTOR:
-        return all(map(_is_flat, containers))
-    return _need_no_copy(chain.from_iterable(map(dict.values, containers) if is_keyed else containers))
+def _are_flat(column: list[Any], kind: Any) -> bool:
+    """Whether every value is a `kind` with nothing inside that needs a copy."""
+    is_keyed = kind is dict or kind is Message
+    if not is_keyed and len(column[0]) > _VECTOR:
+        return all(type(vector) is kind and _is_flat(vector) for vector in column)
+    for container in column:
+        if type(container) is not kind:
+            return False
+        for item in container.values() if is_keyed else container:
+            inner: Any = type(item)
+            if inner not in ATOMS and sort_of(inner):
+                return False
+    return True
 
 
 def _by_key(dicts: list[dict[Any, Any]]) -> dict[Any, list[Any]]:
