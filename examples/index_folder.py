@@ -75,13 +75,15 @@ def read_file(file: tuple[str, str]) -> Index:
     path = Path(*file)
     if not path.is_file():  # Opening a pipe would wait for ever.
         raise ValueError("not a regular file")
-    lines, words = 0, Counter[str]()
+    lines, words, is_mid_line = 0, Counter[str](), False
     with path.open(encoding="utf-8") as stream:
         while text := stream.read(BLOCK) + stream.readline(BLOCK):
             if "\0" in text:
                 raise ValueError("not text")
             lines += text.count("\n")
+            is_mid_line = not text.endswith("\n")
             words.update(WORD.findall(text.lower()))
+    lines += is_mid_line  # The last line may lack its newline.
     keywords = [word for word, _ in words.most_common(KEYWORDS_A_FILE)]
     return {"entries": {printable(file[1]): {"lines": lines, "words": words.total(), "keywords": keywords}}}
 

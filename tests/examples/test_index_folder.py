@@ -80,3 +80,9 @@ def test_it_continues_where_a_kill_stopped_it(folder):
     output = index(folder)
     assert "18 of 20 files were already done" in output and "20/20 files" in output
     assert "Indexed 20 files: 20 lines" in output and "Skipped 0 unreadable" in output
+
+
+def test_a_last_line_counts_without_its_newline(folder):
+    for number, text in enumerate(["", "one", "one\n", "one\ntwo"]):
+        (folder / f"{number}.txt").write_text(text)
+    assert "Indexed 4 files: 4 lines" in index(folder)
