@@ -22,7 +22,7 @@ class _NodeConfig(Mapping[str, Any]):
         attempt, outer = CURRENT.get(), self._outer
         if not (attempt and attempt.task):
             return outer
-        own = {key: value for key, value in get_config().items() if value and key not in ("run_id", "run_name")}
+        own = {key: value for key, value in get_config().items() if value}
         return {**outer, **own, **{key: {**outer.get(key, {}), **own[key]} for key in ("configurable", "metadata")}}
 
     def __getitem__(self, key: str) -> Any:
