@@ -48,10 +48,10 @@ class LmdbSaver(DeletesThreads):
         return self._environment
 
     def get(self, keys: Sequence[bytes]) -> list[bytes | None]:
-        return self._readable().read(_get, keys)
+        return self._readable().run(_get, keys)
 
     def scan(self, start: bytes, stop: bytes, limit: int) -> list[tuple[bytes, bytes]]:
-        return self._readable().read(_scan, start, stop, limit)
+        return self._readable().run(_scan, start, stop, limit)
 
     def commit(self, batches: Sequence[Batch]) -> list[bool]:
         return self._writable().write(_commit, batches)
@@ -68,7 +68,7 @@ class LmdbSaver(DeletesThreads):
 
     def size(self) -> int:
         """The bytes in use. The file may be larger: it never shrinks, but its free pages are reused."""
-        return self._readable().read(_size)
+        return self._readable().run(_size)
 
     def check(self) -> None:
         """Read every page in use, and raise `CorruptStoreError` if the file's structure is damaged."""

@@ -20,7 +20,6 @@ import lmdb
 from actorgraph.errors import CorruptStoreError, StoreError
 from actorgraph.store import lmdb_folder as files
 from actorgraph.store.lmdb_pages import DamageError, check_pages, read_header
-from actorgraph.store.lmdb_watch import Watch
 
 FIRST_MAP_SIZE = 256 << 20
 ALWAYS_CHECKED_SIZE = 16 << 20
@@ -42,7 +41,7 @@ class Environment:
     """What every saver of one folder shares. LMDB allows a process only one handle on a file."""
 
     def __init__(self, folder: Path, readonly: bool) -> None:
-        self.folder = folder
+        self.folder, self._folder_name = folder, str(folder)
         self._readonly = readonly
         self._handle: lmdb.Environment | None = None
         self._map_size = FIRST_MAP_SIZE
@@ -59,7 +58,6 @@ class Environment:
         self._probing = Lock()
         self._in_use_mark: int | None = None
         self._data_fd = os.open(folder / files.DATA, os.O_RDONLY)
-        self._watch = Watch(self._data_fd)
         self._file_size = self._size_with_room = 0
 
     def run(self, action: Callable[..., T], *args: Any) -> T:
@@ -87,37 +85,21 @@ class Environment:
             with self.suspended():
                 self._map_size = max(self._map_size, map_size)
 
-    def read(self, action: Callable[..., T], *args: Any) -> T:
-        if time.monotonic() >= self._watch.due_at and not self._writing.locked():
-            with self._writing:
-                self.run(self._look)
-        return self.run(action, *args)
-
     def write(self, action: Callable[..., T], *args: Any) -> T:
         with self._writing:
-            if time.monotonic() >= self._watch.due_at:
-                self.run(self._look)
             self._commits += 1
             if self._commits % _COMMITS_PER_READER_CHECK == 0:
                 self.run(lmdb.Environment.reader_check)  # A dead reader would stop pages being reused.
-            return self.run(lambda handle: self._write(handle, action, args))
-
-    def _write(self, handle: lmdb.Environment, action: Callable[..., T], args: tuple[Any, ...]) -> T:
-        result = action(handle, *args)
-        with suppress(lmdb.Error):  # The write is made. The next call will meet the fault.
-            self._make_room(handle)
-            self._watch.committed(handle.info()["last_txnid"])
-        return result
-
-    def _look(self, handle: lmdb.Environment) -> None:
-        if self._watch.finds_stray_write():
-            self._check_pages(handle)
+            result = self.run(action, *args)
+            if self._file_size != self._size_with_room:
+                self._size_with_room = self._file_size
+                with suppress(StoreError):  # The write is made. The next call will meet the fault.
+                    self.run(self._make_room)
+            return result
 
     def _make_room(self, handle: lmdb.Environment) -> None:
-        if self._file_size != self._size_with_room:
-            self._size_with_room = self._file_size
-            if self._file_size <= (handle.info()["last_pgno"] + 1) * handle.stat()["psize"]:
-                files.reserve_pages(self.folder, self._file_size)
+        if self._file_size <= (handle.info()["last_pgno"] + 1) * handle.stat()["psize"]:
+            files.reserve_pages(self.folder, self._file_size)
 
     def check(self) -> None:
         with self._long_call:
@@ -168,7 +150,7 @@ class Environment:
                 self._readonly = False
         if self._was_checked and (self._damage or self._file_size <= ALWAYS_CHECKED_SIZE):
             self._check_afresh()
-        self.read(lmdb.Environment.reader_check)
+        self.run(lmdb.Environment.reader_check)
         if self._owners_fd is None and not readonly:
             self._owners_fd = os.open(self.folder / files.OWNERS, os.O_RDWR | os.O_CREAT, 0o600)
 
@@ -256,7 +238,7 @@ class Environment:
         """Check as a first saver would. The file may have been damaged, or restored, in place."""
         if self._damage:
             with self.suspended():
-                self._damage, self._file_size, self._watch = None, 0, Watch(self._data_fd)
+                self._damage, self._file_size = None, 0
         self.check()
 
     def _check_pages(self, handle: lmdb.Environment) -> None:
@@ -276,7 +258,7 @@ class Environment:
         # After a stat of the file, Linux stamps its next write finely, which makes that commit a fifth slower.
         # So it is asked only once its folder has changed, as deleting or replacing it would make that do.
         try:
-            folder = os.stat(self.folder)
+            folder = os.stat(self._folder_name)
         except FileNotFoundError:
             raise self._removed() from None
         if (stamp := (folder.st_ino, folder.st_ctime_ns)) != self._folder_stamp:

@@ -1,13 +1,11 @@
 import os
-import time
 
 import pytest
 
 from actorgraph.errors import CorruptStoreError, StoreError
-from actorgraph.store import lmdb_environment, lmdb_folder
+from actorgraph.store import lmdb_folder
 from actorgraph.store.checkpointer import Batch
 from actorgraph.store.lmdb import LmdbSaver
-from actorgraph.store.lmdb_watch import LOOK_SECONDS
 from tests.store.children import run_on_store
 
 
@@ -68,45 +66,6 @@ def test_no_damaged_page_raises_a_signal_or_hides_entries(store):
         print(refused)
     """
     assert int(run_on_store(code, store)) > 20
-
-
-@pytest.mark.parametrize("call", ["saver.scan(b'', b'z', 999)", "saver.commit([Batch(deletes=[(b'0', b'z')])])"])
-def test_pages_that_are_overwritten_while_the_store_is_open(store, call):
-    code = f"""
-        import time
-        saver = LmdbSaver(path)
-        saver.commit([Batch(puts=[(b"%04d" % key, b"w" * 100) for key in range(600)])])
-        time.sleep(0.1)
-        with open(os.path.join(path, "data.mdb"), "r+b") as file:
-            file.seek(file.read().index(b"0300" + b"w" * 100) // 4096 * 4096)
-            file.write(bytes(4096))
-        try:
-            {call}
-        except CorruptStoreError as error:
-            print(error)
-    """
-    assert "of its data file is unreadable" in run_on_store(code, store)
-
-
-def test_an_older_copy_that_is_written_over_an_open_store(store):
-    older = (store / "data.mdb").read_bytes()
-    with LmdbSaver(store) as saver:
-        saver.commit([Batch(puts=[(b"newer", b"1")])])
-        time.sleep(2 * LOOK_SECONDS)
-        with open(store / "data.mdb", "r+b") as file:
-            file.write(older)
-        with pytest.raises(CorruptStoreError, match="older"):
-            saver.get([b"newer"])
-
-
-def test_commits_are_not_taken_for_stray_writes(store, monkeypatch):
-    with LmdbSaver(store) as saver:
-        monkeypatch.setattr(lmdb_environment, "check_pages", lambda _: pytest.fail("every page was checked"))
-        saver.commit([Batch(puts=[(b"ours", bytes(1 << 20))])])
-        time.sleep(2 * LOOK_SECONDS)
-        assert saver.get([b"theirs"]) == [None]
-        run_on_store("LmdbSaver(path).commit([Batch(puts=[(b'theirs', b'1')])])", store)
-        assert saver.get([b"theirs"]) == [b"1"]
 
 
 def test_a_large_file_that_decays_after_a_clean_close(store):
