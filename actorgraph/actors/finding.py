@@ -10,7 +10,7 @@ from actorgraph.actors.restoring import Restored, restore
 from actorgraph.errors import CheckpointNotFoundError, SerializationError
 from actorgraph.store.line import Line
 from actorgraph.store.reading import Position
-from actorgraph.store.records import Address, Checkpoint, Head
+from actorgraph.store.records import Address, Head
 from actorgraph.store.timeline import Timeline
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ class Finder:
             ns, seq = record.origin
             found.origin = (ns, self.reader.position(Address(self.address.thread_id, ns), seq))
         if self.request.revision:
-            found.last_ran = self._last_ran(found, record)
+            found.last_ran = self._last_ran(found, position)
         if record.source == "update" and (self.request.answers or self.run.parent_task):
             found.reopened = reopened_questions(self.reader, self.address, found.line.head)
         return found
@@ -126,8 +126,10 @@ class Finder:
         is_fresh = tip.record.source in ("update", "fork") and not self.run.parent_task
         return self.request.answers is not None or is_fresh
 
-    def _last_ran(self, found: Found, record: Checkpoint) -> tuple[str, ...]:
-        floor = found.line.head.floor
+    def _last_ran(self, found: Found, position: Position) -> tuple[str, ...]:
+        record, floor = position.record, found.line.head.floor
+        if record.source == "update" and "last_ran" in position.notes:
+            return tuple(position.notes["last_ran"])
         while record.source != "loop" and found.is_own and record.parent >= floor:
             record = self.reader.record(found.source, record.parent)
         return tuple(record.ran) if record.parent or record.source != "update" else ()

@@ -41,6 +41,7 @@ def revise(run: "Supervisor", journal: Journal, found: Found, revision: Revision
         _fork(run, journal, restored, revision, result)
         return ()
     name = _acting_node(topology, revision, found.last_ran)
+    journal.note(last_ran=list(found.last_ran))  # Or each of many updates would search back past all the others.
     open_names = list(map(name_of_target, restored.next))
     # Standing in for one task of the open step must not lose what its siblings have done.
     keeps_step = found.is_newest and (name == END or name in open_names)

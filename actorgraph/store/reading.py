@@ -19,7 +19,7 @@ _PAGE = 256
 _MISFITS = (KeyError, TypeError, AttributeError, IndexError)
 """What applying a change to the wrong value raises."""
 _NOTE_TYPES = {"graph": bytes, "version": int, "edits": dict, "metadata": dict, "written": dict}
-_NOTE_TYPES |= {"handed_up": list, "pause_before": list, "pause_after": list}
+_NOTE_TYPES |= {"handed_up": list, "pause_before": list, "pause_after": list, "last_ran": list}
 
 
 class Position(Struct):

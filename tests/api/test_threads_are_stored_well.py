@@ -237,3 +237,19 @@ def test_whatever_can_be_stored_is_stored_again_once_changed_in_place(wrap):
     graph, note = chain(InMemorySaver(), a=change), wrap({"items": array("i", [1])})
     graph.invoke({"note": note}, T)
     assert (read_back(graph)["note"]["items"].tolist(), note["items"].tolist()) == ([1, 2], [1])
+
+
+def test_an_update_reads_no_more_for_all_the_updates_before_it():
+    class Counting(InMemorySaver):
+        reads = 0
+
+        def get(self, keys):
+            self.reads += len(keys)
+            return super().get(keys)
+
+    graph, reads = abc(Counting(), interrupt_after=["a"]), []
+    graph.invoke({"log": []}, T)
+    for n in range(30):
+        graph.update_state(T, {"note": n})
+        reads.append(graph.checkpointer.reads)
+    assert (reads[-1] - reads[-2], graph.get_state(T).next) == (reads[2] - reads[1], ("b",))
