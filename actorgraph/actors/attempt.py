@@ -14,7 +14,7 @@ from actorgraph.actors.workers import is_ctrl_c
 from actorgraph.commands import GraphInterrupt, ParentCommand
 from actorgraph.engine.admission import Ticket
 from actorgraph.errors import NodeCrashedError, RunCancelledError
-from actorgraph.state.lending import lend
+from actorgraph.state.lending import lend_payload
 from actorgraph.state.results import NOTHING, Result, read_result
 from actorgraph.store.tasks import Memory
 
@@ -65,7 +65,7 @@ class Task(Ticket, eq=False):
         """A private copy of what the node is called with."""
         if self.arg is NOTHING:
             return self.run.topology.schema.reader(self.node.input_schema)(self.frame.view, self.run.layouts)
-        return lend(self.arg)
+        return lend_payload(self.arg)
 
 
 class Extras(Struct):
@@ -182,7 +182,7 @@ class Attempt(Struct, eq=False):
             for watcher in run.watchers:
                 watcher.attempt_started(task, self)
         if task.arg is not NOTHING:
-            return lend(task.arg)
+            return lend_payload(task.arg)
         self.handed = run.topology.schema.reader(task.node.input_schema)(task.frame.view, run.layouts)
         return self.handed
 

@@ -16,9 +16,8 @@ from actorgraph.graph.calls import Call
 from actorgraph.graph.parts import Branch
 from actorgraph.graph.topology import Exits, Topology
 from actorgraph.state.channels import Values
-from actorgraph.state.copies import copy
 from actorgraph.state.layouts import Layouts
-from actorgraph.state.results import Result
+from actorgraph.state.results import Result, as_targets
 from actorgraph.state.schema import Schema
 
 Target = str | Send
@@ -115,8 +114,8 @@ def route(
             if router := branch.router:
                 seen = view if len(done) == 1 else _own_view(schema, frame, task, done, view)
                 answer = routing.consult(task, router, schema.reader(router.takes)(seen, routing.layouts))
-                if type(answer) is not str and isawaitable(answer):
-                    answer = yield answer
+                if type(answer) is not str:
+                    answer = as_targets((yield answer) if isawaitable(answer) else answer)
             else:
                 answer = _own_labels(name, branch, result)
             chosen = resolve(topology if is_current else ran_on, name, answer, branch.paths)
@@ -146,7 +145,7 @@ def resolve(topology: Topology, source: str, answer: Any, paths: dict[Any, str] 
     chosen: list[Target] = []
     for each in answer if isinstance(answer, list | tuple | set | frozenset) else (answer,):
         if type(each) is Send:
-            chosen.append(Send(_known(topology, source, each.node), copy(each.arg)))
+            chosen.append(Send(_known(topology, source, each.node), each.arg))
         elif (target := each if paths is None else _look_up(source, paths, each)) != END:
             chosen.append(_known(topology, source, target))
     return chosen

@@ -36,6 +36,11 @@ def lend(value: Any, layouts: Layouts | None = None, key: Any = None) -> Any:
     return copy(value)
 
 
+def lend_payload(payload: Any) -> Any:
+    """A private copy of what a `Send` carries, which its node takes for its state."""
+    return lend_dict(payload) if type(payload) is dict else lend(payload)
+
+
 def lend_dict(held: dict[Any, Any], layouts: Layouts | None = None) -> dict[Any, Any]:
     """A private copy of a held dict, made a key at a time."""
     for value in held.values():

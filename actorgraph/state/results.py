@@ -9,7 +9,7 @@ from msgspec import Struct
 from actorgraph.commands import START, Command, Overwrite, Send
 from actorgraph.errors import InvalidUpdateError, nearest
 from actorgraph.state.channels import Appended, Channel, LastValue, Reduced, Values
-from actorgraph.state.copies import copy
+from actorgraph.state.copies import Memo, copy
 from actorgraph.state.kinds import ATOMS, fields_of, is_model
 from actorgraph.state.lending import LentDict, lend
 from actorgraph.state.sameness import same
@@ -89,8 +89,10 @@ def _input_writes(schema: Schema, given: Any) -> Values:
 
 
 def as_targets(goto: Any) -> tuple[Any, ...]:
+    """A `goto` or a router's answer, with payloads that the runtime owns. What they share is copied once."""
+    memo: Memo = {}
     targets = goto if isinstance(goto, list | tuple | set | frozenset) else (goto,)
-    return tuple([Send(each.node, copy(each.arg)) if type(each) is Send else each for each in targets])
+    return tuple([Send(each.node, copy(each.arg, memo)) if type(each) is Send else each for each in targets])
 
 
 def _takes_lists(schema: Schema, key: str) -> bool:
