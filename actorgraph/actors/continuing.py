@@ -7,9 +7,8 @@ from msgspec.structs import replace
 
 from actorgraph.actors.finding import Found
 from actorgraph.actors.journal import Journal
-from actorgraph.actors.questions import Reopened
 from actorgraph.actors.restoring import Restored
-from actorgraph.actors.runtime import outermost
+from actorgraph.actors.runtime import answers_for
 from actorgraph.commands import START, Command, Send
 from actorgraph.engine.barrier import Done, Frame, name_of_target, resolve
 from actorgraph.errors import CheckpointNotFoundError, EmptyInputError, IncompatibleThreadError, ResumeError
@@ -48,7 +47,9 @@ def continue_thread(run: "Supervisor", journal: Journal, found: Found) -> Sequen
         )
     changed = _give_answers(request.answers, found, restored) if request.answers else []
     if run.parent_task and found.reopened:
-        _carry_over(outermost(run.parent_task).remembered(), found.reopened)
+        # The enclosing graphs still know the question by the id that it had before this one was updated.
+        given = answers_for(run.parent_task)
+        given |= {question: given[each.old_id] for question, each in found.reopened.items() if each.old_id in given}
     if found.is_replay:
         restored.memories = _memories_in_replay(found, restored)
     restored.keep([index for index, memory in restored.memories.items() if memory.result])
@@ -101,20 +102,8 @@ def _give_answers(answers: dict[str, Any], found: Found, restored: Restored) -> 
     if lost := answers.keys() - askers.keys():
         raise damaged(f"no task of the thread asks its open question {min(lost)!r}")
     for question, answer in answers.items():
-        memory = restored.memories.setdefault(askers[question], Memory())
-        memory.answers[question] = answer
-        if (reopened := found.reopened.get(question)) and reopened.asked:
-            memory.asked[question] = reopened.asked
+        restored.memories.setdefault(askers[question], Memory()).answers[question] = answer
     return sorted({askers[question] for question in answers})
-
-
-def _carry_over(memory: Memory, reopened: dict[str, Reopened]) -> None:
-    """The enclosing graphs still know each question by the id that it had before this one was updated."""
-    for question, each in reopened.items():
-        if each.old_id in memory.answers:
-            memory.answers[question] = memory.answers[each.old_id]
-            if asked := memory.asked.get(each.old_id):
-                memory.asked[question] = asked
 
 
 def _add_orders(run: "Supervisor", restored: Restored, orders: Result) -> None:

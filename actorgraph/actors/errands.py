@@ -12,8 +12,6 @@ from actorgraph.actors.attempt import CURRENT, Attempt, Task
 from actorgraph.actors.parcels import Classes, can_travel, holds_handed, pack_reply, unpack_call
 from actorgraph.commands import GraphInterrupt, Interrupt
 from actorgraph.errors import ActorGraphError, NodeCrashedError
-from actorgraph.graph.calls import Call
-from actorgraph.graph.parts import Node
 from actorgraph.store.tasks import Memory
 
 
@@ -58,8 +56,7 @@ class Errand(Struct):
     fn: Any
     state: Any
     extras: dict[str, Any]
-    memory: Memory
-    """What the task has asked, and been answered."""
+    answers: dict[str, Any]
 
 
 class Failure(Struct):
@@ -90,7 +87,6 @@ class Reply(Struct):
     handed: tuple[Any, ...] = ()
     """The state as the node left it, if `returned` shares objects with it."""
     interrupts: tuple[Interrupt, ...] = ()
-    asked: dict[str, tuple[str, bytes, bytes]] = {}
     failure: Failure | None = None
 
 
@@ -128,8 +124,7 @@ def perform(node: str, parcel: bytes, nonce: bytes) -> bytes:
 
 def _call(errand: Errand) -> Reply:
     run: Any = _AbsentRun(errand.node)
-    node = Node(errand.node, Call(errand.fn))
-    task = Task(run, node.name, node=node, owner=0, known_id=errand.task_id, memory=errand.memory)
+    task = Task(run, errand.node, owner=0, known_id=errand.task_id, memory=Memory(answers=errand.answers))
     CURRENT.set(attempt := Attempt(task, actor=run))
     try:
         returned = errand.fn(errand.state, **errand.extras)
@@ -141,7 +136,7 @@ def _call(errand: Errand) -> Reply:
         if not attempt.extras.pause:
             raise
     if attempt.extras.pause:  # Even if the node swallowed it with a bare `except`.
-        return Reply(interrupts=attempt.extras.pause.interrupts, asked=errand.memory.asked)
+        return Reply(interrupts=attempt.extras.pause.interrupts)
     return Reply(returned, (errand.state,) if holds_handed(returned, errand.state) else ())
 
 

@@ -4,12 +4,11 @@ import re
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
-from actorgraph.actors.askers import Asked
 from actorgraph.actors.runtime import question_id
 from actorgraph.errors import ResumeError
 from actorgraph.state.copies import copy
 from actorgraph.store.reading import StoreReader
-from actorgraph.store.records import Address, Checkpoint, Head, TaskRecord, task_id, unseal
+from actorgraph.store.records import Address, Checkpoint, Head, task_id
 
 _is_question_id = re.compile("[0-9a-f]{32}").fullmatch
 _SHORTEST_PART_OF_ID = 6
@@ -26,7 +25,6 @@ class Reopened(NamedTuple):
 
     task: int
     old_id: str
-    asked: Asked | None
 
 
 def bind_answers(resume: Any, address: Address, reader: StoreReader) -> dict[str, Any]:
@@ -56,9 +54,9 @@ def _misnames(name: object, question: str, reader: StoreReader, address: Address
     is_part = len(text) >= _SHORTEST_PART_OF_ID and text in question
     if is_part or question in text or get_close_matches(text, [question], cutoff=0.75):
         return True
-    tasks, step = _task_records(reader, address, seq), reader.record(address, seq).step
-    keys = [task.asked[question][0] for task in tasks.values() if question in task.asked]
-    return bool(text) and str(name) in (*keys, *(task_id(address.line, seq, step, index) for index in tasks))
+    record = reader.record(address, seq)
+    tasks = [task_id(address.line, seq, record.step, index) for index in range(len(record.next))]
+    return any(name == task or question_id(task, str(name)) == question for task in tasks)
 
 
 def reopened_questions(reader: StoreReader, address: Address, head: Head) -> dict[str, Reopened]:
@@ -69,18 +67,13 @@ def reopened_questions(reader: StoreReader, address: Address, head: Head) -> dic
     if head.questions or head.status != "paused":
         return {}
     newest = paused = reader.record(address, head.seq)
-    unanswered: dict[str, Asked | None] = {}
+    unanswered: set[str] = set()
     while paused.source == "update" and paused.parent >= head.floor and not unanswered:
         paused = reader.record(address, paused.parent)
-        unanswered = {
-            question: task.asked.get(question)
-            for task in _task_records(reader, address, paused.seq).values()
-            for question, _ in task.interrupts
-            if task.result is None and question not in task.answers
-        }
+        unanswered = reader.unanswered(address, paused.seq)
     firsts = {name: _first_question(address, paused, at) for at, name in enumerate(paused.next) if type(name) is str}
     return {
-        _first_question(address, newest, at): Reopened(at, firsts[name], unanswered[firsts[name]])
+        _first_question(address, newest, at): Reopened(at, firsts[name])
         for at, name in enumerate(newest.next)
         if type(name) is str and firsts.get(name) in unanswered
     }
@@ -88,9 +81,3 @@ def reopened_questions(reader: StoreReader, address: Address, head: Head) -> dic
 
 def _first_question(address: Address, record: Checkpoint, index: int) -> str:
     return question_id(task_id(address.line, record.seq, record.step, index), 1)
-
-
-def _task_records(reader: StoreReader, address: Address, seq: int) -> dict[int, TaskRecord]:
-    """By index, the tasks of the step after a checkpoint."""
-    entries = reader.entries(address.task(seq, 0), address.checkpoint(seq + 1))
-    return {int.from_bytes(key[-4:]): unseal(key, entry, TaskRecord) for key, entry in entries}

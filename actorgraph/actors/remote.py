@@ -11,13 +11,20 @@ from actorgraph.actors import processes
 from actorgraph.actors.attempt import Attempt
 from actorgraph.actors.errands import Errand, RemoteRuntime, Reply, perform, refusal
 from actorgraph.actors.parcels import Classes, can_travel, entries_of, pack_call, reunite, unpack_reply
-from actorgraph.actors.runtime import CALLER, Runtime, current_attempt, current_task, get_config, get_runtime, outermost
+from actorgraph.actors.runtime import (
+    CALLER,
+    Runtime,
+    answers_for,
+    current_attempt,
+    current_task,
+    get_config,
+    get_runtime,
+)
 from actorgraph.actors.workers import off_loop, pool
 from actorgraph.commands import GraphInterrupt
 from actorgraph.errors import ActorGraphError, NodeCrashedError
 from actorgraph.graph.parts import Node, is_runnable
 from actorgraph.state.results import NOTHING
-from actorgraph.store.tasks import Memory
 
 _REPORT_SECONDS = 10.0
 """How long loky may take to say how a process died."""
@@ -33,8 +40,7 @@ def remote_call(node: Node) -> Callable[[Any], Awaitable[Any]]:
 
 async def _call(name: str, fn: Any, wants: tuple[str, ...], executor: Any, state: Any) -> Any:
     attempt, task = current_attempt("an executor"), current_task("an executor")
-    extras, memory = {each: _extra(name, each) for each in wants}, outermost(task).remembered()
-    errand = Errand(name, task.id, fn, state, extras, Memory(answers=memory.answers, asked=memory.asked.copy()))
+    errand = Errand(name, task.id, fn, state, {each: _extra(name, each) for each in wants}, answers_for(task))
     parcel, classes = await off_loop(partial(_pack, errand))
     job = (perform, name, parcel, os.urandom(16))
     try:
@@ -48,7 +54,6 @@ async def _call(name: str, fn: Any, wants: tuple[str, ...], executor: Any, state
     if reply.failure:
         raise reply.failure.rebuilt()
     if reply.interrupts:
-        memory.asked.update(reply.asked)
         raise GraphInterrupt(reply.interrupts)
     if reply.handed and attempt.handed is not NOTHING:
         attempt.handed = reply.handed[0]  # A result is read by its identity with what was handed.
@@ -83,7 +88,7 @@ def _parts(errand: Errand) -> Iterator[tuple[str, Any]]:
     yield from ((f"the key {key!r}", value) for key, value in entries_of(errand.state).items())
     yield "its config", errand.extras.get("config")
     yield "the run's context", errand.extras.get("runtime")
-    yield "an answer to interrupt()", errand.memory.answers
+    yield "an answer to interrupt()", errand.answers
 
 
 def _unpack(answer: bytes, classes: Classes, state: Any) -> Reply:

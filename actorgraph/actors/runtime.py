@@ -1,12 +1,10 @@
 """What running code can ask of the run around it: `Runtime`, `interrupt`, the config and the writer."""
 
 import asyncio
-import sys
 from collections.abc import Awaitable, Callable, Coroutine
 from inspect import isawaitable, iscoroutinefunction
 from typing import Any, Generic, TypeVar, overload
 
-from actorgraph.actors.askers import Asked, asker_digest, value_digest
 from actorgraph.actors.attempt import CURRENT, Attempt, Task
 from actorgraph.actors.strands import strand_of
 from actorgraph.actors.workers import off_loop
@@ -171,48 +169,27 @@ _EXTRAS: dict[str, Callable[[], Any]] = {
 def interrupt(value: Any, key: str | None = None) -> Any:
     """Pause the run with a question, and return the answer once `Command(resume=...)` gives one.
 
-    The node then runs again from its start. An answer goes to the question with the same `key` or else to the one
-    in the same place in the order, unless both its value and the code that asks it have changed.
+    The node then runs again from its start. Answers are matched by `key`, or else by the order of the calls.
     """
     attempt = current_attempt("interrupt()")
     task, extras = _task_of(attempt), attempt.extras
     if attempt.actor is None:
         raise ActorGraphError("a router cannot pause.\nCall interrupt() in a node, and route on what it writes.")
-    memory = outermost(task).remembered()
     strand, counts = strand_of(attempt)
-    if key is None:
-        counts.questions += 1
-        asked = ("", value_digest(value), asker_digest(task.node, sys._getframe(1)))
-        question = question_id(task.id + strand, counts.questions)
-        # A different question gets a different id, so that no answer to the old one can reach it.
-        while not _is_same(memory.asked.get(question, asked), asked):
-            question = question_id(question, "changed")
-    else:
-        question, asked = question_id(task.id + strand, str(key)), (str(key), b"", b"")
-    if question in memory.answers:
-        return copy(memory.answers[question])
-    if not extras.pause:
-        memory.asked[question] = asked
-        extras.pause = GraphInterrupt([Interrupt(copy(value), question)])
+    counts.questions += key is None
+    question = question_id(task.id + strand, counts.questions if key is None else str(key))
+    if question in (answers := answers_for(task)):
+        return copy(answers[question])
+    extras.pause = extras.pause or GraphInterrupt([Interrupt(copy(value), question)])
     raise extras.pause
-
-
-def _is_same(before: Asked, now: Asked) -> bool:
-    """The same code may word its question differently each time, with a timestamp or a model's output."""
-    return before[1] == now[1] or before[2] == now[2]
 
 
 def question_id(task_id: str, key: int | str) -> str:
     return digest(f"{task_id}/{key!r}", 16).hex()
 
 
-def outermost(task: Task) -> Task:
-    """The task that remembers the questions and answers of this one: it keeps those of all its subgraphs."""
+def answers_for(task: Task) -> dict[str, Any]:
+    """Answers are kept by the outermost task, for all of its subgraphs."""
     while task.run.parent_task:
         task = task.run.parent_task
-    return task
-
-
-def answers_for(task: Task) -> dict[str, Any]:
-    memory = outermost(task).memory
-    return memory.answers if memory else {}
+    return task.memory.answers if task.memory else {}

@@ -136,6 +136,14 @@ class StoreReader:
         head, _ = self.head(address)
         return (self.record(address, seq) for seq in (range(head.seq, head.floor - 1, -1) if head else ()))
 
+    def _task_entries(self, address: Address, seq: int) -> Iterator[tuple[bytes, bytes]]:
+        return self.entries(address.task(seq, 0), address.checkpoint(seq + 1))
+
+    def unanswered(self, address: Address, seq: int) -> set[str]:
+        """The ids of the questions that the step after a checkpoint left open."""
+        tasks = (unseal(key, entry, TaskRecord) for key, entry in self._task_entries(address, seq))
+        return {id for task in tasks if task.result is None for id, _ in task.interrupts if id not in task.answers}
+
     def has_subgraphs(self, address: Address) -> bool:
         """Whether any subgraph that a thread's own line called has a line."""
         return bool(self.saver.scan(address.subgraphs(0), address.line + b"t", 1))
@@ -226,10 +234,10 @@ class StoreReader:
     def memories(self, address: Address, position: Position) -> dict[int, Memory]:
         """By task index, what is remembered of the step that follows a checkpoint."""
         seq, rebuilder = position.record.seq, Rebuilder(lenient=self.lenient)
-        stored = self.entries(address.task(seq, 0), address.checkpoint(seq + 1)) if position.tasks is None else ()
+        entries = self._task_entries(address, seq) if position.tasks is None else position.tasks
         memories = {}
         try:
-            for key, entry in position.tasks or stored:
+            for key, entry in entries:
                 task, index = unseal(key, entry, TaskRecord), int.from_bytes(key[-4:])
                 memories[index] = unpack_memory(
                     task, position.values, partial(self._changes, address, seq + 1), rebuilder

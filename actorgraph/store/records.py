@@ -106,7 +106,6 @@ class TaskRecord(Struct, array_like=True):
     once: dict[str, bytes] = {}
     travel: list[tuple[str, Seq]] = []
     """Checkpoints of subgraphs, outermost first, that this task's subgraphs start from."""
-    asked: dict[str, tuple[str, bytes, bytes]] = {}
 
 
 Record = TypeVar("Record", Head, Checkpoint, TaskRecord, dict[str, Any], list[Any])

@@ -30,8 +30,6 @@ class Memory(Struct):
     travel: list[tuple[str, int]] = []
     version: int = 1
     """The graph's `version` when `result` was made."""
-    asked: dict[str, tuple[str, bytes, bytes]] = {}
-    """By interrupt id: its key, and digests of its value and of the code that asked."""
 
 
 def pack_memory(memory: Memory, values: Values, untracked: frozenset[str]) -> TaskRecord:
@@ -43,7 +41,6 @@ def pack_memory(memory: Memory, values: Values, untracked: frozenset[str]) -> Ta
         {key: _encoded(value, "an answer") for key, value in memory.answers.items()},
         {key: _encoded(value, f"the result of once({key!r})") for key, value in memory.once.items()},
         memory.travel,
-        memory.asked,
     )
 
 
@@ -59,7 +56,6 @@ def unpack_memory(
         {key: rebuilder.decode(data, key) for key, data in record.once.items()},
         record.travel,
         record.result.version if record.result else 1,
-        record.asked,
     )
 
 

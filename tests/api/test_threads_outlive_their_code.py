@@ -39,7 +39,7 @@ class Renamed(TypedDict, total=False):
 
 
 def test_an_unrelated_change_strands_nothing(saver):
-    graph = chain(saver, new=says("new"), write=says("write"), review=asks("ok?"), send=says("send"))
+    graph = chain(saver, new=says("new"), write=says("write"), review=asks("reworded?"), send=says("send"))
     assert graph.check_threads() == []
     assert graph.invoke(Command(resume="yes"), T)["log"] == ["draft", "yes", "send"]
 
@@ -61,7 +61,7 @@ def test_migrations_run_in_order_and_once(saver):
         2: Migration(state=lambda values: values | {"note": int(values["note"]) * 2}),
     }
     options = {"version": 3, "migrations": migrations}
-    graph = chain(saver, Renamed, options, approve=lambda state: {"lines": [interrupt("ok?"), interrupt(2)]})
+    graph = chain(saver, Renamed, options, approve=lambda state: {"lines": [interrupt(1), interrupt(2)]})
     assert (graph.check_threads(), graph.get_state(T).next) == ([], ("approve",))
     graph.invoke(Command(resume="a", update={"lines": ["extra"]}), T)
     assert graph.invoke(Command(resume="b"), T) == {"lines": ["draft", "extra", "a", "b"], "note": 10}
