@@ -105,7 +105,7 @@ class CheckpointActor(ThreadDrained):
     def delete(self, address: Address) -> None:
         """Delete a thread. Blocks."""
         self.commit_now(deletion(address))
-        self.tips.take(address.head, None)
+        self.tips.forget(address.head)
 
     def fence(self) -> None:
         """A run was abandoned with batches on their way. Whoever opens its line must let them land first."""

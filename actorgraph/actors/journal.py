@@ -14,6 +14,7 @@ from actorgraph.engine.barrier import Finished, Frame
 from actorgraph.errors import RunCancelledError, SerializationError
 from actorgraph.graph.topology import Topology
 from actorgraph.state.channels import Values
+from actorgraph.state.sameness import same
 from actorgraph.store.checkpointer import Batch
 from actorgraph.store.line import Line
 from actorgraph.store.reading import Position
@@ -75,7 +76,7 @@ class Journal:
 
     def note(self, **notes: Any) -> None:
         """Keep things beside the state, from the next checkpoint on. None removes one."""
-        if any(self.notes.get(name) != value for name, value in notes.items()):
+        if not all(same(self.notes.get(name), value) for name, value in notes.items()):
             self.notes = {name: value for name, value in (self.notes | notes).items() if value is not None}
 
     def note_metadata(self) -> None:

@@ -16,7 +16,7 @@ from actorgraph.engine.barrier import Done, Finished, Frame, merge
 from actorgraph.events import End, Event, Interrupted, NodeEnd, NodeStart, StateUpdate
 from actorgraph.state.channels import Values
 from actorgraph.state.copies import copy
-from actorgraph.state.lending import lend
+from actorgraph.state.lending import lend, take_in
 from actorgraph.state.messages import is_message
 from actorgraph.state.schema import Schema
 from actorgraph.store.records import checkpoint_config, checkpoint_id, task_id
@@ -39,7 +39,7 @@ class Reporter(Watcher):
         """A chunk from inside a node. Blocks a plain node while the buffer is full."""
         if mode in self.modes and self._has_room(attempt):
             # A copy of something lent still shares its unread items with the state.
-            self.outlet.put(self.path, mode, lend(copy(data)))
+            self.outlet.put(self.path, mode, lend(take_in(data)))
 
     def _has_room(self, attempt: Attempt) -> bool:
         """Waits for the reader. False if the attempt or the stream has ended by then."""

@@ -115,7 +115,7 @@ def handed_back(run: Supervisor, parent: Task) -> Any:
     updates: list[dict[str, Any]] = [{}]
     for key in (key for key in shown if key in written and above.knows(key)):
         writes = [shown[key]]
-        if schema.same_reducers(above, key):
+        if schema.both_reduce(above, key):
             was_overwritten = Overwrite in map(type, written[key])
             writes = [Overwrite(shown[key])] if was_overwritten else written[key]
         for position, write in enumerate(writes):

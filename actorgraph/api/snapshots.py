@@ -165,14 +165,14 @@ class Viewer:
         return PregelTask(
             identity,
             name,
-            ("__pregel_push", index - self._names_in(restored), False) if is_send else ("__pregel_pull", name),
+            ("__pregel_push", index - self._first_send_index(restored), False) if is_send else ("__pregel_pull", name),
             memory.error or None,
             memory.interrupts and copy(memory.interrupts),
             self._subgraph_state(name, identity, subgraphs),
             result and (result.shown(self._schema) or {}),
         )
 
-    def _names_in(self, restored: Restored) -> int:
+    def _first_send_index(self, restored: Restored) -> int:
         return next(at for at, each in enumerate(restored.next) if isinstance(each, Send))
 
     def _subgraph_state(self, name: str, identity: str, as_snapshot: bool) -> Any:

@@ -86,8 +86,7 @@ class LangChainTool:
     async def run(self, call: ToolCall, state: Any, config: Any) -> Any:
         arguments = dict(call["args"])
         if "state" in self._hidden:
-            # Validation reads past what is lent, and the first copy of that only takes it back.
-            arguments["state"] = copy(copy(state))
+            arguments["state"] = copy(state)  # Validation would read past what is lent.
         if "store" in self._hidden:
             arguments["store"] = get_store()
         call, returned = {**call, "args": arguments, "type": "tool_call"}, _Returned()

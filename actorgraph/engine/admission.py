@@ -134,16 +134,16 @@ class Admission:
         now: float,
         retry: RetryPolicy | None,
         luck: float,
-        least: float,
+        retry_after: float,
     ) -> list[Order]:
-        """`retry` is the policy that covers this error, `luck` is in [0, 1), and `least` is its Retry-After."""
+        """`retry` is the policy that covers this error, and `luck` is a random draw from [0, 1), for its jitter."""
         del self.running[ticket]
         orders: list[Order]
         if retry and ticket.attempts < retry.max_attempts:
             delay = retry.interval(ticket.attempts) * (1 - luck / 2 if retry.jitter else 1)
-            ticket.due = now + max(delay, least)
+            ticket.due = now + max(delay, retry_after)
             self._enqueue(ticket, now)
-            orders = [Retry(ticket, error, max(delay, least), ticket.attempts)]
+            orders = [Retry(ticket, error, max(delay, retry_after), ticket.attempts)]
         else:
             opened = self.circuit and self.circuit.failed(ticket.epoch, now)
             orders = [*([CircuitMoved(ticket, True)] if opened else []), Settle(ticket, error)]

@@ -132,7 +132,7 @@ def route(
 
 def _own_view(schema: Schema, frame: Frame, task: Finished, done: Sequence[Finished], view: Values) -> Values:
     """A router sees its own node's writes, and not its siblings'."""
-    if len(done) == 2 and done[1].name == START:  # A plan's starts are no sibling.
+    if len(done) == 2 and done[1].name == START:  # That only holds the nodes that a planner starts.
         return view
     return schema.view(merge(schema, frame, (task,)))
 

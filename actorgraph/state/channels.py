@@ -11,19 +11,19 @@ from actorgraph.errors import GraphConfigError, InvalidUpdateError, nearest
 from actorgraph.state import reducers
 from actorgraph.state.copies import copy
 from actorgraph.state.kinds import ATOMS
-from actorgraph.state.lending import lend
+from actorgraph.state.lending import lend, take_in
 from actorgraph.state.messages import add_messages, as_messages, merge_messages
-from actorgraph.state.purity import is_addition, is_pure, is_shallow
+from actorgraph.state.purity import is_addition, reach_of
 from actorgraph.state.reducers import Reducer
 from actorgraph.state.sameness import same
 
 Values = dict[str, Any]
 _only_lists = {list}.issuperset
-_only_plain = (ATOMS | {list, dict, set}).issuperset
+_PLAIN = ATOMS | {list, dict, set, tuple, frozenset}
 
 
 class Channel:
-    """The rule for one key. `value_type` is for the reader alone."""
+    """The rule for one key."""
 
     one_writer = False
     """Whether two writes in one step are an error."""
@@ -33,7 +33,7 @@ class Channel:
     """Makes the value that the key has before any write."""
 
     def __init__(self, value_type: Any = Any) -> None:
-        self.value_type = value_type
+        """`value_type` only tells whoever reads the schema what the key holds."""
 
     @property
     def name(self) -> str:
@@ -66,11 +66,14 @@ class AnyValue(Channel):
     """Takes any number of writes in a step, and keeps the last in merge order."""
 
 
+class _Overwriting(AnyValue):
+    name = "overwrite"
+
+
 class _Guarded(Channel):
     """Takes one write in a step or, with `guard=False`, keeps the last of several."""
 
     def __init__(self, value_type: Any = Any, guard: bool = True) -> None:
-        super().__init__(value_type)
         self.one_writer = guard
 
 
@@ -86,7 +89,6 @@ class NamedBarrierValue(Channel):
     """Absent until each of `names` has been written to it; then present, as None."""
 
     def __init__(self, value_type: Any = str, names: Iterable[Any] = ()) -> None:
-        super().__init__(value_type)
         self.names = frozenset(names)
 
     def apply(self, values: Values, key: str, writes: list[Any]) -> None:
@@ -109,7 +111,7 @@ class Reduced(Channel):
 
     def __init__(self, reducer: Reducer, empty: Callable[[], Any] | None = None) -> None:
         self.reducer, self.empty = reducer, empty
-        self._adds, self._is_pure, self._is_shallow = is_addition(reducer), is_pure(reducer), is_shallow(reducer)
+        self._adds, self._reach = is_addition(reducer), reach_of(reducer)
 
     @property
     def name(self) -> str:
@@ -129,11 +131,14 @@ class Reduced(Channel):
         return self._adds and _only_lists(map(type, writes))
 
     def fold(self, value: Any, writes: list[Any]) -> Any:
-        if self._is_pure:
+        reach = self._reach
+        if reach != "nothing" and not (type(value) in _PLAIN and _PLAIN.issuperset(map(type, writes))):
+            reach = "anything"  # Another class's operators and methods are the user's code too.
+        if reach in ("nothing", "operands"):
             return reduce(self.reducer, self._joined(value, writes) if len(writes) > 1 else writes, value)
-        if self._is_shallow and _only_plain(map(type, (value, *writes))):
+        if reach == "containers":
             return reduce(self.reducer, map(stdlib_copy.copy, writes), stdlib_copy.copy(value))
-        return copy(reduce(self.reducer, map(lend, writes), lend(value)))
+        return take_in(reduce(self.reducer, map(lend, writes), lend(value)))
 
     def changes(self, before: Any, after: Any) -> tuple[list[Any], Any]:
         """A guess at the writes that turn `before` into `after`, and the value that they must give."""
@@ -229,16 +234,12 @@ def channel_for(rule: Any, empty: Callable[[], Any] | None = None) -> Channel | 
     if rule is reducers.append:
         return Appended()
     if rule is reducers.overwrite:
-        return Overwritten()
+        return _Overwriting()
     if rule is reducers.extend or isinstance(rule, reducers.last_n):
         return Reduced(rule, list)
     if rule is reducers.merge or rule is reducers.deep_merge:
         return Reduced(rule, dict)
     return Reduced(rule, None if rule is reducers.first else empty)
-
-
-class Overwritten(AnyValue):
-    name = "overwrite"
 
 
 def _sole_overwrite(key: str, writes: list[Any]) -> Any:

@@ -5,18 +5,16 @@ The runtime never changes a value that it holds, and never hands one out: `copy`
 
 import copy as stdlib_copy
 import sys
-from array import array
-from collections import ChainMap, deque
+from collections import deque
 from collections.abc import Callable
 from functools import lru_cache
 from operator import attrgetter, is_
-from types import MappingProxyType
 from typing import Any
 
 import msgspec
 
-from actorgraph.state.kinds import ATOMS, Sort, count_as_data, fields_of, sort_of
-from actorgraph.state.layouts import MANY, copy_column, layout_of
+from actorgraph.state.kinds import ATOMS, Conversion, Sort, conversions, fields_of, sort_of
+from actorgraph.state.layouts import MANY, NO_COPY, copy_column, layout_of
 from actorgraph.state.message import Message
 
 Memo = dict[int, Any]
@@ -26,7 +24,9 @@ _MODEL_SLOTS = ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__
 _WIDE = 64
 """From this many keys on, a dict is searched for a layout of its values."""
 _SPECIAL = ("__slots__", "__copy__", "__setstate__")
-_own_copiers: dict[type, Copier] = {}
+"""A class with any of these may be more than its `__dict__`."""
+lent_copiers: dict[type, Copier] = {}
+"""`lending` adds those of its own containers."""
 
 
 def copy(value: Any, memo: Memo | None = None) -> Any:
@@ -36,20 +36,12 @@ def copy(value: Any, memo: Memo | None = None) -> Any:
         return value
     if memo and id(value) in memo:
         return memo[id(value)]
-    if kind is dict:
-        if len(value) >= _WIDE and (layout := layout_of(column := list(value.values()))):
-            twin: Any = dict(zip(value, copy_column(column, layout), strict=True))
-            return twin if memo is None else memo.setdefault(id(value), twin)
-        entries = value.items()
-    elif kind is not list:
+    if kind is not dict and kind is not list:
         return _copier_for(kind)(value, {} if memo is None else memo)
-    elif len(value) >= MANY and (layout := layout_of(value)):
-        twin = copy_column(value, layout)
+    if len(value) >= (_WIDE if kind is dict else MANY) and (twin := _copy_by_layout(value)):
         return twin if memo is None else memo.setdefault(id(value), twin)
-    else:
-        entries = enumerate(value)
     twin = value.copy()
-    for key, item in entries:
+    for key, item in value.items() if kind is dict else enumerate(value):
         if type(item) not in ATOMS:
             if memo is None:
                 memo = {}
@@ -58,10 +50,18 @@ def copy(value: Any, memo: Memo | None = None) -> Any:
     return twin
 
 
-def copy_with(kind: type, copier: Copier) -> None:
-    """Count `kind` as data, copied by `copier`."""
-    _own_copiers[kind] = copier
-    count_as_data(kind)
+def _copy_by_layout(container: Any) -> Any:
+    """None unless its items are all built alike."""
+    column = container if type(container) is list else list(container.values())
+    if (layout := layout_of(column)) is None:
+        return None
+    twins = copy_column(column, layout)
+    return twins if column is container else dict(zip(container, twins, strict=True))
+
+
+def count_as_data(kind: type, conversion: Conversion) -> None:
+    conversions[kind] = conversion
+    sort_of.cache_clear()
     _copier_for.cache_clear()
 
 
@@ -99,6 +99,17 @@ def _copy_tuple(value: tuple[Any, ...], memo: Memo) -> Any:
     return value if all(map(is_, items, value)) else tuple.__new__(type(value), items)
 
 
+def _copy_set(value: set[Any] | frozenset[Any], memo: Memo) -> Any:
+    if layout_of(list(value)) is NO_COPY:
+        return stdlib_copy.copy(value)
+    return type(value)([copy(member, memo) for member in value])
+
+
+def _copy_converted(value: Any, memo: Memo) -> Any:
+    to_data, from_data = conversions[type(value)]
+    return from_data(copy(to_data(value)))
+
+
 def _copy_plain(value: Any, memo: Memo) -> Any:
     """For a record that is no more than its `__dict__`. `copy.copy` would take six times as long."""
     twin = memo[id(value)] = object.__new__(type(value))
@@ -113,7 +124,7 @@ def _copy_record(value: Any, memo: Memo) -> Any:
     # The plain setter refuses frozen classes, and runs whatever hooks the class has.
     assign: Any = msgspec.structs.force_setattr if is_struct else object.__setattr__
     for name, item in fields_of(value).items():
-        if type(item) not in ATOMS:
+        if type(item) not in ATOMS or not hasattr(twin, name):
             assign(twin, name, copy(item, memo))
     return twin
 
@@ -142,7 +153,8 @@ _COPIERS: dict[Sort | None, Copier] = {
     "dict": _copy_dict,
     "sequence": _copy_sequence,
     "tuple": _copy_tuple,
-    "flat": lambda value, memo: stdlib_copy.copy(value),
+    "set": _copy_set,
+    "converted": _copy_converted,
     "record": _copy_record,
     None: lambda value, memo: value,
 }
@@ -151,16 +163,8 @@ _COPIERS: dict[Sort | None, Copier] = {
 @lru_cache(maxsize=2048)
 def _copier_for(kind: Any) -> Copier:
     sort = sort_of(kind)
-    if sort == "registered":
-        return _own_copiers[kind]
     if sort == "model":
         return _model_copier(kind)
     if sort == "record" and kind.__new__ is object.__new__ and not any(hasattr(kind, name) for name in _SPECIAL):
         return _copy_plain
-    return _COPIERS[sort]
-
-
-# These can be stored, and can change, so they must be copied: the store finds changes by identity.
-copy_with(array, lambda value, memo: value[:])
-copy_with(ChainMap, lambda value, memo: ChainMap(*copy(value.maps, memo)))
-copy_with(MappingProxyType, lambda value, memo: MappingProxyType(copy(dict(value))))
+    return lent_copiers.get(kind) or _COPIERS[sort]

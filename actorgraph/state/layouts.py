@@ -1,4 +1,8 @@
-"""Copies a list of values that are all built alike, a column at a time, with no Python code run for each copy."""
+"""Copies a list of values that are all built alike, a column at a time, with no Python code run for each copy.
+
+A column is the values that have one place in all the rows. `[{"id": 1, "tags": []}, {"id": 2, "tags": ["a"]}]` is a
+column of dicts, and inside it only the column "tags" needs copies. Its layout says just that.
+"""
 
 from collections import deque
 from collections.abc import Iterable, Sequence
@@ -25,9 +29,8 @@ class Layout(Struct, frozen=True):
     inside: "tuple[tuple[Any, Layout], ...]" = ()
 
 
-SHARED = Layout(None)
-"""Values that need no copy."""
-_FLAT = {dict: Layout(dict), list: Layout(list), Message: Layout(Message), tuple: SHARED}
+NO_COPY = Layout(None)
+_FLAT = {dict: Layout(dict), list: Layout(list), Message: Layout(Message), tuple: NO_COPY}
 Layouts = dict[Any, tuple[list[Any], Layout | None]]
 """One run's memory: by state key, the held list that was last copied whole, and its layout."""
 
@@ -36,7 +39,7 @@ def layout_of(column: list[Any], seen: set[int] | None = None) -> Layout | None:
     """None if the values differ in build, hold data objects, or share a part that has containers in it."""
     kind: Any = type(column[0]) if column else int
     if kind not in _FLAT:
-        return None if sort_of(kind) or not _is_flat(column) else SHARED
+        return None if sort_of(kind) or not _need_no_copy(column) else NO_COPY
     if _are_flat(column, kind):
         return _FLAT[kind]
     seen = set() if seen is None else seen
@@ -49,17 +52,12 @@ def layout_of(column: list[Any], seen: set[int] | None = None) -> Layout | None:
     for key, values in columns.items():
         if (layout := layout_of(values, seen)) is None:
             return None
-        if layout is not SHARED:
+        if layout is not NO_COPY:
             inside.append((key, layout))
     return Layout(kind, tuple(inside)) if columns else None
 
 
-def _is_flat(values: Sequence[Any]) -> bool:
-    """Whether none of the values needs a copy."""
-    if values and type(values[0]) is float:
-        with suppress(Exception):  # Adding up is five times quicker than looking, and no container adds up.
-            if type(sum(values)) is float:
-                return True
+def _need_no_copy(values: Sequence[Any]) -> bool:
     return not any(map(sort_of, set(map(type, values))))
 
 
@@ -67,7 +65,7 @@ def _are_flat(column: list[Any], kind: Any) -> bool:
     """Whether every value is a `kind` with nothing inside that needs a copy."""
     is_keyed = kind is dict or kind is Message
     if not is_keyed and len(column[0]) > _VECTOR:
-        return all(type(vector) is kind and _is_flat(vector) for vector in column)
+        return all(type(vector) is kind and _need_no_copy(vector) for vector in column)
     for container in column:
         if type(container) is not kind:
             return False

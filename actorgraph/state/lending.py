@@ -11,12 +11,14 @@ from operator import index as as_index
 from operator import is_
 from typing import Any
 
-from actorgraph.state.copies import Memo, copy, copy_with
+from actorgraph.state.copies import Memo, copy, lent_copiers
 from actorgraph.state.kinds import ATOMS
 from actorgraph.state.layouts import MANY, Layouts, copy_column, layout_of, recall_layout
 
 _LONG = 64
 """Containers up to this length are cheaper to copy at once."""
+_TAKING_IN = 0
+"""A mark in a memo. No object has this id."""
 _UNORDERED = (vars(object)["__lt__"], vars(dict)["__lt__"])
 
 
@@ -27,7 +29,7 @@ def lend(value: Any, layouts: Layouts | None = None, key: Any = None) -> Any:
         if len(value) <= _LONG or _may_be_heap(type(value[0])):
             return _copy_held(value, layouts, key)
         items = LentList(value)
-        items.shared, items.copies, items.copy_shared = len(value), {}, partial(_copy_held, value, layouts, key)
+        items.unread, items.copies, items.copy_unread = len(value), {}, partial(_copy_held, value, layouts, key)
         return items
     if kind is dict and (len(value) > _LONG or _holds_long_list(value)):
         entries = LentDict(value)
@@ -59,8 +61,8 @@ def _copy_held(items: list[Any], layouts: Layouts | None, key: Any) -> list[Any]
 
 
 def _may_be_heap(kind: Any) -> bool:
-    """`heapq` takes items out of a list without asking it, which is harmless only if they are scalars."""
-    return kind not in ATOMS and kind.__lt__ not in _UNORDERED
+    """`heapq` moves and takes items without asking the list, so a list of items that have an order is never lent."""
+    return kind.__lt__ not in _UNORDERED
 
 
 def _holds_long_list(held: dict[Any, Any]) -> bool:
@@ -121,18 +123,18 @@ class LentDict(dict[Any, Any]):
 
 
 class LentList(list[Any]):
-    """A list whose first `shared` items are still the held ones, but for those in `copies`.
+    """A list whose first `unread` items are still the held ones, but for those in `copies`.
 
     `a + b` and `a.copy()` make a twin with the same `copies`, so that they share items as plain lists would.
     """
 
-    shared = 0
+    unread = 0
     has_twin = False
     copies: dict[int, Any]
-    copy_shared: Callable[[], list[Any]]
+    copy_unread: Callable[[], list[Any]]
 
     def __getitem__(self, where: Any) -> Any:
-        if self.shared:
+        if self.unread:
             if type(where) is slice:
                 self._copy_items(range(*where.indices(len(self))))
             elif -len(self) <= (position := as_index(where)) < len(self):
@@ -140,24 +142,24 @@ class LentList(list[Any]):
         return list.__getitem__(self, where)
 
     def _copy_items(self, positions: range | tuple[int]) -> None:
-        if len(positions) * 2 > self.shared:
+        if len(positions) * 2 > self.unread:
             self.copy_all()
             return
         for position in positions:
             item = list.__getitem__(self, position)
-            if position < self.shared and type(item) not in ATOMS:
+            if position < self.unread and type(item) not in ATOMS:
                 if position not in self.copies:
                     self.copies[position] = copy(item)
                 list.__setitem__(self, position, self.copies[position])
 
     def copy_all(self) -> None:
-        if self.shared:
-            items = self.copy_shared()
+        if self.unread:
+            items = self.copy_unread()
             for position, item in self.copies.items():
                 items[position] = item
             if self.has_twin:
                 self.copies.update((at, item) for at, item in enumerate(items) if type(item) not in ATOMS)
-            list.__setitem__(self, slice(self.shared), items)
+            list.__setitem__(self, slice(self.unread), items)
             vars(self).clear()
 
     def __iter__(self) -> Iterator[Any]:
@@ -171,8 +173,8 @@ class LentList(list[Any]):
         if not isinstance(other, list):
             return NotImplemented
         joined = LentList(list.copy(self))
-        if self.shared:
-            joined.shared, joined.copy_shared = self.shared, self.copy_shared
+        if self.unread:
+            joined.unread, joined.copy_unread = self.unread, self.copy_unread
             joined.copies, joined.has_twin, self.has_twin = self.copies, True, True
         joined.extend(other)
         return joined
@@ -208,18 +210,26 @@ class LentList(list[Any]):
     sort = _after_copying_all(list.sort)
 
 
-def _take_back_list(lent: LentList, memo: Memo) -> list[Any]:
-    """Items that were never read are shared with the held list, so only the runtime may keep the result."""
+def take_in(value: Any, memo: Memo | None = None) -> Any:
+    """`copy`, for the runtime to hold and nobody else: what was lent and never read stays shared with the state."""
+    memo = {} if memo is None else memo
+    memo[_TAKING_IN] = True
+    return copy(value, memo)
+
+
+def _copy_lent_list(lent: LentList, memo: Memo) -> list[Any]:
+    if _TAKING_IN not in memo:
+        lent.copy_all()
     items = memo[id(lent)] = list.copy(lent)
-    for position, item in lent.copies.items() if lent.shared else ():
+    for position, item in lent.copies.items() if lent.unread else ():
         items[position] = copy(item, memo)
-    added = memo[-id(lent)] = items[lent.shared :]  # The memo keeps it alive, so its id is not reused.
-    items[lent.shared :] = copy(added, memo)
+    added = memo[-id(lent)] = items[lent.unread :]  # The memo keeps it alive, so its id is not reused.
+    items[lent.unread :] = copy(added, memo)
     return items
 
 
-def _take_back_dict(lent: LentDict, memo: Memo) -> dict[Any, Any]:
-    held = lent.held
+def _copy_lent_dict(lent: LentDict, memo: Memo) -> dict[Any, Any]:
+    held = lent.held if _TAKING_IN in memo else {}
     entries = memo[id(lent)] = dict(dict.items(lent))
     for key, value in entries.items():
         if value is not held.get(key):
@@ -235,5 +245,4 @@ def teach_yaml() -> None:
             dumper.add_representer(LentList, dumper.represent_list)
 
 
-copy_with(LentList, _take_back_list)
-copy_with(LentDict, _take_back_dict)
+lent_copiers.update({LentList: _copy_lent_list, LentDict: _copy_lent_dict})

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Final, TypedDict
 from msgspec import Struct
 
 from actorgraph.errors import InvalidUpdateError
+from actorgraph.state.copies import copy
 from actorgraph.state.message import Message
 
 REMOVE_ALL_MESSAGES: Final = "__remove_all__"
@@ -80,6 +81,7 @@ def _as_message(item: Any) -> Any:
             )
         item = _from_mapping(item.model_dump(exclude_none=True))  # A model client's own reply.
     if item.id is None:
+        item = copy(item)  # It may still be shared with the state that it was read from.
         item.id = os.urandom(12).hex()
     return item
 

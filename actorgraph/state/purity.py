@@ -2,15 +2,18 @@
 
 import dis
 import operator
+from itertools import pairwise
 from types import FunctionType
+from typing import Literal
 
 from actorgraph.state import reducers
 from actorgraph.state.reducers import Reducer
 
-_ADDING = (operator.add, operator.concat, reducers.extend)
-_PURE = (*_ADDING, operator.or_, max, min, reducers.merge, reducers.deep_merge, reducers.first)
+Reach = Literal["nothing", "operands", "containers", "anything"]
+"""What a reducer may change: "operands" only through their own operators, "containers" but not the items in them."""
 
-# Instructions, by how their names start. One that a later Python adds is in no list, and so is trusted with nothing.
+_OURS = (reducers.extend, reducers.merge, reducers.deep_merge, reducers.first)
+# Instructions, by how their names start. One that a later Python adds is not listed, and so is trusted with nothing.
 _HARMLESS = (
     *("RESUME", "NOP", "LOAD_FAST", "LOAD_CONST", "LOAD_SMALL_INT", "STORE_FAST", "RETURN_", "POP_", "JUMP_"),
     *("BUILD_", "LIST_", "DICT_UPDATE", "BINARY_", "COMPARE_OP", "IS_OP", "TO_BOOL", "COPY", "UNARY_"),
@@ -22,31 +25,32 @@ _METHODS = ("add", "append", "copy", "extend", "union", "update")
 
 def is_addition(reducer: Reducer) -> bool:
     """Whether a reducer joins two lists as `+` does."""
-    spelled_out = (lambda a, b: a + b).__code__.co_code
-    return reducer in _ADDING or (type(reducer) is FunctionType and reducer.__code__.co_code == spelled_out)
-
-
-def is_pure(reducer: Reducer) -> bool:
-    """Whether a reducer surely changes nothing. That covers code that calls nothing and assigns into nothing."""
-    if reducer in _PURE or isinstance(reducer, reducers.last_n):
+    if reducer in (operator.add, operator.concat, reducers.extend):
         return True
-    return type(reducer) is FunctionType and all(
-        each.opname.startswith(_HARMLESS) and not (each.opname == "BINARY_OP" and each.argrepr.endswith("="))
-        for each in dis.get_instructions(reducer)
-    )
+    return type(reducer) is FunctionType and reducer.__code__.co_code == (lambda a, b: a + b).__code__.co_code
 
 
-def is_shallow(reducer: Reducer) -> bool:
-    """Whether a reducer may change two containers, but has no way to take an item out of one, or to keep one."""
-    if type(reducer) is not FunctionType or reducer.__code__.co_argcount != 2 or reducer.__code__.co_kwonlyargcount:
-        return False
+def reach_of(reducer: Reducer) -> Reach:
+    if reducer in _OURS or isinstance(reducer, reducers.last_n):
+        return "nothing"
+    if reducer in (operator.or_, max, min) or is_addition(reducer):
+        return "operands"
+    return "containers" if type(reducer) is FunctionType and _stays_outside(reducer) else "anything"
 
-    def stays_outside(step: dis.Instruction) -> bool:
+
+def _stays_outside(function: FunctionType) -> bool:
+    """Whether a function has no way to take an item out of its two arguments, or to keep anything."""
+
+    def is_safe(last: dis.Instruction, step: dis.Instruction) -> bool:
         if step.opname == "LOAD_GLOBAL":
-            return step.argval in _BUILT_INS and step.argval not in reducer.__globals__
+            return step.argval in _BUILT_INS and step.argval not in function.__globals__
         if step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
             return step.argval in _METHODS
-        is_indexing = step.opname == "BINARY_SUBSCR" or step.argrepr == "[]"
-        return step.opname in _CALLING or (step.opname.startswith(_HARMLESS) and not is_indexing)
+        if step.opname == "BINARY_SUBSCR" or step.argrepr == "[]":
+            return last.opname == "BUILD_SLICE" and not step.is_jump_target
+        return step.opname in _CALLING or step.opname.startswith(_HARMLESS)
 
-    return all(map(stays_outside, dis.get_instructions(reducer)))
+    code, steps = function.__code__, list(dis.get_instructions(function))
+    return code.co_argcount + code.co_kwonlyargcount == 2 and all(
+        is_safe(*pair) for pair in pairwise([steps[0], *steps])
+    )

@@ -11,7 +11,7 @@ from actorgraph.errors import InvalidUpdateError, nearest
 from actorgraph.state.channels import Appended, Channel, LastValue, Reduced, Values
 from actorgraph.state.copies import Memo, copy
 from actorgraph.state.kinds import ATOMS, fields_of, is_model
-from actorgraph.state.lending import LentDict, lend
+from actorgraph.state.lending import LentDict, lend, take_in
 from actorgraph.state.sameness import same
 from actorgraph.state.schema import Schema
 from actorgraph.state.shapes import ROOT, has_fields, is_langgraphs, shape_of
@@ -92,7 +92,7 @@ def as_targets(goto: Any) -> tuple[Any, ...]:
     """A `goto` or a router's answer, with payloads that the runtime owns. What they share is copied once."""
     memo: Memo = {}
     targets = goto if isinstance(goto, list | tuple | set | frozenset) else (goto,)
-    return tuple([Send(each.node, copy(each.arg, memo)) if type(each) is Send else each for each in targets])
+    return tuple([Send(each.node, take_in(each.arg, memo)) if type(each) is Send else each for each in targets])
 
 
 def _takes_lists(schema: Schema, key: str) -> bool:
@@ -159,7 +159,7 @@ class _Reading:
                 f"node {self.node!r} returned Command(resume=...), which is an input. Pass it to invoke()."
             )
         if command.graph == Command.PARENT:
-            update, goto = copy(command.update), as_targets(command.goto)
+            update, goto = take_in(command.update), as_targets(command.goto)
             result.parent += (Command(update=update, goto=goto, route=command.route),)
             return None
         if command.graph is not None:
@@ -185,7 +185,7 @@ class _Reading:
                 "Return a dict of the keys to write, a Command, or None."
             )
         elif type(mapping) is LentDict:
-            entries = copy(mapping).items()
+            entries = take_in(mapping).items()
         else:
             entries = fields_of(update).items() if is_state and mapping is not update else mapping.items()
         writes = {}
@@ -195,7 +195,7 @@ class _Reading:
                 writes[key] = value
             elif channel:
                 is_whole_value = is_state or (channel.reduces and self._was_handed(key, value))
-                owned = value if type(update) is LentDict and key != ROOT else copy(value)
+                owned = value if type(update) is LentDict and key != ROOT else take_in(value)
                 if (written := self._write(key, channel, owned, is_whole_value)) is not NOTHING:
                     writes[key] = written
         return writes
@@ -229,8 +229,9 @@ class _Reading:
             prepared = channel.prepare(value.value)
             return Overwrite(prepared) if channel.reduces else prepared
         if is_whole_value and (before := self._before(key)) is not NOTHING:
-            if same(before, value):
-                return NOTHING
+            with suppress(RecursionError):  # A value that contains itself counts as changed.
+                if same(before, value):
+                    return NOTHING
             if isinstance(channel, Reduced):
                 return self._difference(key, channel, before, value)
         return channel.prepare(value)

@@ -183,7 +183,8 @@ class Schema:
         given = {key: values[key] for key in self._model.hints if key in values}
         # A history may mix LangChain messages and dicts, which no annotation of it would admit.
         histories = {key: given[key] for key in given if isinstance(self.channels[key], Messages)}
-        model = self._model.validated(given | {key: [] for key in histories})
+        checked: Values = given | {key: [] for key in histories}
+        model = self._model.validated(copy(checked) if self._model.runs_code else checked)
         return {**values, **fields_of(model), **histories, _PRIVATE: model.__pydantic_private__}
 
     def shown(self, values: Values, *, everything: bool = False) -> Values:
@@ -217,7 +218,7 @@ class Schema:
             except (TypeError, NameError):
                 continue  # msgspec cannot express this annotation, such as a union of two classes.
 
-    def same_reducers(self, other: "Schema", key: str) -> bool:
+    def both_reduce(self, other: "Schema", key: str) -> bool:
         """Whether a write to `key` is a change, not a value, in both schemas."""
         return isinstance(self.channel(key), Reduced) and isinstance(other.channel(key), Reduced)
 

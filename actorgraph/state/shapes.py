@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 from collections import abc
 from collections.abc import Callable, Iterator
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
@@ -55,6 +55,17 @@ class Shape:
         """Whether `value` is the None that a reducer key has by default, which is nothing to fold."""
         channel, default = self.channels[key], self.defaults.get(key)
         return value is None and bool(channel and channel.reduces and default and default() is None)
+
+    @cached_property
+    def runs_code(self) -> bool:
+        """Whether validating a model may call a validator or a hook, which could change what it is given."""
+        parts = [self.cls.__pydantic_core_schema__]
+        while parts:
+            part = parts.pop()
+            if isinstance(part, dict) and (part.get("function") or part.get("post_init") or part.get("custom_init")):
+                return True
+            parts += part.values() if isinstance(part, dict) else part if isinstance(part, list | tuple) else ()
+        return False
 
     def validated(self, values: Values) -> Any:
         return self.cls.model_validate(values, by_name=True)

@@ -13,8 +13,8 @@ from actorgraph.state.sameness import same
 from actorgraph.store.codec import decode, encode
 
 _ABSENT: Any = object()
-_WORTH_SHARING = 64
-"""Text and sets shorter than this are stored whole."""
+_SHORT = 64
+"""Text, sets and dicts up to this length cost little to store whole."""
 
 
 class Put(Struct, array_like=True, tag=0, gc=False):
@@ -55,9 +55,9 @@ def difference(old: Any, new: Any) -> Change | None:
             return _splice(old, new)
         if kind is dict and old:
             return _dict_difference(old, new)
-        if kind is str and len(new) > len(old) > _WORTH_SHARING and new.startswith(old):
+        if kind is str and len(new) > len(old) > _SHORT and new.startswith(old):
             return Grow(encode(new[len(old) :]))
-        if kind is set and len(new) > len(old) > _WORTH_SHARING and _keeps_members(old, new):
+        if kind is set and len(new) > len(old) > _SHORT and _keeps_members(old, new):
             return Grow(encode(new - old))
         if same(old, new):
             return None
@@ -80,7 +80,7 @@ def patch(old: dict[str, Any], new: dict[str, Any], known: Mapping[str, Change] 
 def _dict_difference(old: dict[Any, Any], new: dict[Any, Any]) -> Change | None:
     if len(new) < MANY and same(old, new):
         return None
-    if len(new) * 8 + _WORTH_SHARING < len(old):  # Most likely a write that a reducer merges in.
+    if len(new) * 8 + _SHORT < len(old):  # Most likely a write that a reducer merges in.
         return Put(encode(new))
     kept, removed = old, []
     if len(new) < len(old) or not all(map(is_, old, new)):

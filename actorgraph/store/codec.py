@@ -12,7 +12,8 @@ from weakref import finalize
 from msgspec.msgpack import Decoder, Encoder, Ext
 
 from actorgraph.errors import GraphConfigError, SerializationError
-from actorgraph.state.copies import copy, copy_with
+from actorgraph.state.copies import count_as_data
+from actorgraph.state.kinds import Conversion
 from actorgraph.store.class_forms import Family
 from actorgraph.store.class_names import ClassName, MisfitError, UnknownClassError, name_of
 from actorgraph.store.model_forms import FAMILIES, family_of
@@ -95,8 +96,7 @@ def register_type(
         raise GraphConfigError(f"the name {stored_name!r} {cause}.\nGive {_shown(cls)} another name.")
     _registrations[stored_name] = _Registration(cls, from_data)
     _packers[cls] = _tagging(_REGISTERED_TAG, lambda value: [stored_name, to_data(value)])
-    # Changes are found by identity, so a value that is stored must be copied like any other data.
-    copy_with(cls, lambda value, memo: from_data(copy(to_data(value))))
+    count_as_data(cls, Conversion(to_data, from_data))
 
 
 def allow_types(*classes: Any) -> None:

@@ -4,7 +4,6 @@ import time
 from typing import Any
 
 from msgspec import msgpack
-from msgspec.structs import replace
 
 from actorgraph.commands import START, Send
 from actorgraph.graph.policies import RetentionPolicy
@@ -12,13 +11,12 @@ from actorgraph.state.channels import Values
 from actorgraph.store.changes import Change, Patch, patch
 from actorgraph.store.checkpointer import Batch
 from actorgraph.store.reading import Position, StoreReader
-from actorgraph.store.records import Address, Checkpoint, Head, Source, TaskRecord, seal
-from actorgraph.store.sharing import share
+from actorgraph.store.records import Address, Checkpoint, Head, Source, seal
+from actorgraph.store.sharing import LastTask
 from actorgraph.store.tasks import Memory, pack_memory, pack_targets
 
-Entry = tuple[bytes, bytes]
 _SLACK = 1024
-_MAX_WEIGHT = 4
+_MAX_REBUILD = 4
 """A new base is written once rebuilding would read this many times the state's size, plus `_SLACK` bytes."""
 
 
@@ -34,8 +32,8 @@ class Line:
         """The newest checkpoint, which the next is a difference from; None if it is not at hand."""
         self._entry = entry
         self._batch = Batch()
-        self._last_task: tuple[bytes, TaskRecord, Values] | None = None
-        """A task after `tip` with its one update, while its record is the last of the batch."""
+        self._last_task: LastTask | None = None
+        """Set while a finished task's record is the last of the batch."""
 
     @property
     def entry(self) -> bytes | None:
@@ -54,8 +52,8 @@ class Line:
         """Add the record of a task of the step after `position`."""
         key, record = self.address.task(position.record.seq, index), pack_memory(memory, position.values, untracked)
         self.put(key, record)
-        if position is self.tip and memory.result and len(memory.result.writes) == 1:
-            self._last_task = (key, record, memory.result.writes[0])
+        if position is self.tip and memory.result and record.result and len(memory.result.writes) == 1:
+            self._last_task = LastTask(key, record, record.result, memory.result.writes[0])
 
     def delete(self, key: bytes) -> None:
         self._batch.deletes.append((key, key + b"\0"))
@@ -81,46 +79,18 @@ class Line:
         position, task_entry = Position(record, values, notes, origin=origin), None
         # A subgraph's first state is mostly its parent's, and nothing like the empty one before its input.
         if tip is None or (record.origin and tip.record.source == "input" and tip.record.seq == 1):
-            self._make_base(position)
-        else:
-            task_entry = self._make_difference(position, tip)
+            _make_base(position)
+        elif not _makes_better_base(position, tip):
+            known, task_entry = self._last_task.shared_with(tip.values, values) if self._last_task else ({}, None)
+            _make_difference(position, tip, known)
         entry = seal(self.address.checkpoint(record.seq), record)
-        position.weight += len(entry[1])
-        position.size = position.size or len(entry[1])
+        position.rebuild_bytes += len(entry[1])
+        position.base_bytes = len(entry[1]) if record.base == record.seq else position.base_bytes
         if task_entry:
             self._batch.puts[-1] = task_entry
         self._batch.puts.append(entry)
-        self._last_task = None
-        self.head.seq, self.head.recoveries, self.tip = record.seq, 0, position
+        self.head.seq, self.head.recoveries, self.tip, self._last_task = record.seq, 0, position, None
         return position
-
-    def _make_base(self, position: Position) -> None:
-        record = position.record
-        record.values, record.notes = patch(position.origin, position.values), patch({}, position.notes)
-
-    def _make_difference(self, position: Position, tip: Position) -> Entry | None:
-        """Returns a smaller entry for the last task, if it can now refer to this checkpoint."""
-        record, size = position.record, tip.size
-        if tip.weight > _MAX_WEIGHT * size + _SLACK:
-            # Measuring costs as much as the state, so it waits until that much more has been written.
-            self._make_base(position)
-            size = len(msgpack.encode((record.values, record.notes)))
-            if tip.weight > (_MAX_WEIGHT - 1) * size:
-                return None
-        known, task_entry = self._share(tip.values, position.values)
-        record.values = patch(tip.values, position.values, known)
-        record.notes = None if position.notes is tip.notes else patch(tip.notes, position.notes)
-        record.base, position.weight, position.size = tip.record.base, tip.weight, size
-        return task_entry
-
-    def _share(self, old: Values, new: Values) -> tuple[dict[str, Change], Entry | None]:
-        """The changes that the last task's record holds already, and that record without them."""
-        if self._last_task and (result := self._last_task[1].result):
-            key, record, writes = self._last_task
-            marked, known = share(result.writes[0], writes, old, new)
-            if known:
-                return known, seal(key, replace(record, result=replace(result, writes=[marked])))
-        return {}, None
 
     def prune(self, policy: RetentionPolicy, reader: StoreReader, stored_up_to: int) -> None:
         """Hide the checkpoints that `policy` drops, and delete those that no kept one rests on."""
@@ -165,3 +135,26 @@ class Line:
     def discard(self, seq: int, tip: Position | None) -> None:
         """Forget what has gathered since the line stood at `seq` and `tip`."""
         self._batch, self._last_task, self.head.seq, self.tip = Batch(), None, seq, tip
+
+
+def _make_base(position: Position) -> None:
+    record = position.record
+    record.values, record.notes = patch(position.origin, position.values), patch({}, position.notes)
+
+
+def _makes_better_base(position: Position, tip: Position) -> bool:
+    """Make `position` a base if the chain behind it has grown too long, and say whether it has."""
+    position.base_bytes = tip.base_bytes
+    # Measuring costs as much as the state, so it waits until that much more has been written.
+    if tip.rebuild_bytes <= _MAX_REBUILD * tip.base_bytes + _SLACK:
+        return False
+    _make_base(position)
+    position.base_bytes = len(msgpack.encode((position.record.values, position.record.notes)))
+    return tip.rebuild_bytes > (_MAX_REBUILD - 1) * position.base_bytes
+
+
+def _make_difference(position: Position, tip: Position, known: dict[str, Change]) -> None:
+    record = position.record
+    record.values = patch(tip.values, position.values, known)
+    record.notes = None if position.notes is tip.notes else patch(tip.notes, position.notes)
+    record.base, position.rebuild_bytes = tip.record.base, tip.rebuild_bytes

@@ -30,15 +30,15 @@ class LmdbSaver(DeletesThreads):
         if os.name != "posix":
             raise StoreError("LmdbSaver needs POSIX file locks.\nOn Windows, run it under WSL.")
         # Imported here so that the package loads where `fcntl` does not exist.
-        from actorgraph.store import lmdb_sharing
+        from actorgraph.store import lmdb_registry
 
         if not os.fspath(path):
             raise StoreError("the store's path is empty.\nName a folder, such as LmdbSaver('threads').")
         self.path = Path(path).expanduser().absolute()
         self.readonly = readonly
-        self._environment = lmdb_sharing.acquire(Path(os.path.realpath(self.path)), readonly)
-        self._release = lmdb_sharing.release
-        self._finalizer = finalize(self, lmdb_sharing.release_dropped, self._environment)
+        self._environment = lmdb_registry.acquire(Path(os.path.realpath(self.path)), readonly)
+        self._release = lmdb_registry.release
+        self._finalizer = finalize(self, lmdb_registry.release_dropped, self._environment)
         self._finalizer.atexit = False
         self._closed = False
 

@@ -8,6 +8,7 @@ from importlib import import_module
 from types import NoneType, UnionType
 from typing import Any, Literal, NamedTuple, Union, get_args, get_origin
 
+from actorgraph.state.kinds import is_model
 from actorgraph.store.class_forms import (
     DATACLASSES,
     ENUMS,
@@ -31,10 +32,6 @@ _set = object.__setattr__
 def _extends(cls: type, module: str, name: str) -> bool:
     base = loaded_class(module, name)
     return base is not None and base in cls.__mro__
-
-
-def _is_model(cls: type) -> bool:
-    return _extends(cls, "pydantic.main", "BaseModel")
 
 
 def _model_splitter(cls: Any) -> Splitter:
@@ -129,7 +126,7 @@ def _describe_type(hint: Any) -> Any:
         return ["Literal", *arguments]
     if origin in (Union, UnionType):
         return ["Union", *map(_describe_type, arguments)]
-    if isinstance(hint, type) and _is_model(hint):
+    if isinstance(hint, type) and is_model(hint):
         generic = hint.__pydantic_generic_metadata__  # type: ignore[attr-defined]
         origin, arguments = generic["origin"], generic["args"]
     if origin is not None:
@@ -217,7 +214,7 @@ def _message_layout(cls: Any) -> _MessageLayout:
     )
 
 
-def _is_message(cls: type) -> bool:
+def _is_langchain_message(cls: type) -> bool:
     """Whether this is one of the classes that LangChain exports. Their subclasses are ordinary models."""
     if cls in _found_messages:
         return True
@@ -260,7 +257,7 @@ def _find_message(name: str) -> type:
     except ImportError:
         raise UnknownClassError from None
     cls = getattr(messages, name) if name in messages.__all__ else None
-    if not isinstance(cls, type) or not _is_message(cls):
+    if not isinstance(cls, type) or not _is_langchain_message(cls):
         raise UnknownClassError
     _found_messages.add(cls)
     return cls
@@ -287,8 +284,8 @@ def _build_message(cls: Any, given: Fields, *rest: Any) -> Any:
     return message
 
 
-MESSAGES = Family(69, _is_message, _message_splitter, _build_message, _find_message)
-MODELS = Family(68, _is_model, _model_splitter, _build_model, _find_model)
+MESSAGES = Family(69, _is_langchain_message, _message_splitter, _build_message, _find_message)
+MODELS = Family(68, is_model, _model_splitter, _build_model, _find_model)
 URLS = Family(70, _is_url, _url_splitter, lambda cls, fields: cls(*expect([fields["url"]], str)))
 OFFSETS = Family(
     71,

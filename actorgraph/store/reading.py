@@ -1,8 +1,9 @@
 """Reads threads back from a saver. Blocks; needs no graph and, when lenient, none of the program's classes."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -15,6 +16,7 @@ from actorgraph.store.changes import Patch, Rebuilder
 from actorgraph.store.records import HEADS, Address, Checkpoint, Head, Status, TaskRecord, damaged, unseal
 from actorgraph.store.tasks import Memory, unpack_memory, unpack_targets
 
+Entries = list[tuple[bytes, bytes]]
 _PAGE = 256
 _MISFITS = (KeyError, TypeError, AttributeError, IndexError)
 """What applying a change to the wrong value raises."""
@@ -28,14 +30,14 @@ class Position(Struct):
     record: Checkpoint
     values: Values
     notes: dict[str, Any]
-    weight: int = 0
-    """The bytes that rebuilding it reads."""
-    size: int = 0
-    """The bytes that a base of it took, when that was last measured."""
+    rebuild_bytes: int = 0
+    """How much rebuilding it reads."""
+    base_bytes: int = 0
+    """How much a base of it took, when that was last measured."""
     origin: Values = {}
     """The values at `record.origin`."""
-    tasks: list[tuple[bytes, bytes]] | None = None
-    """The entries of the tasks that follow it, where they were read along with it."""
+    step_entries: Entries | None = None
+    """Those of the tasks after it and of the next checkpoint, where they were read along with it."""
 
 
 class ThreadInfo(NamedTuple):
@@ -59,14 +61,14 @@ def info_of(head: Head) -> ThreadInfo:
     return ThreadInfo(thread_id_of(head), head.status, updated, tuple(head.questions), head.error or None)
 
 
-def _checkpoint(key: bytes, entry: bytes | None) -> Checkpoint:
+def _unseal_checkpoint(key: bytes, entry: bytes | None) -> Checkpoint:
     record = unseal(key, entry, Checkpoint)
     if record.seq != int.from_bytes(key[-6:]) or record.parent >= record.seq:
         raise damaged(f"record {key.hex()} is out of its place")
     return record
 
 
-def _checked(notes: dict[str, Any]) -> dict[str, Any]:
+def _valid_notes(notes: dict[str, Any]) -> dict[str, Any]:
     for name, kind in _NOTE_TYPES.items():
         if name in notes and not isinstance(notes[name], kind):
             raise TypeError(f"the note {name!r} is no {kind.__name__}")
@@ -104,7 +106,7 @@ class StoreReader:
 
     def record(self, address: Address, seq: int) -> Checkpoint:
         key = address.checkpoint(seq)
-        return _checkpoint(key, self.saver.get([key])[0])
+        return _unseal_checkpoint(key, self.saver.get([key])[0])
 
     def position(self, address: Address, seq: int) -> Position:
         """Rebuild one checkpoint. That reads a few times the size of its state, whatever the line's age."""
@@ -136,12 +138,15 @@ class StoreReader:
         head, _ = self.head(address)
         return (self.record(address, seq) for seq in (range(head.seq, head.floor - 1, -1) if head else ()))
 
-    def _task_entries(self, address: Address, seq: int) -> Iterator[tuple[bytes, bytes]]:
-        return self.entries(address.task(seq, 0), address.checkpoint(seq + 1))
+    def _step(self, address: Address, seq: int, known: Entries | None = None) -> tuple[dict[int, TaskRecord], Any]:
+        """By index, the tasks after a checkpoint; and the entry of the next checkpoint, which they may refer to."""
+        found = dict(self.entries(address.task(seq, 0), address.task(seq + 1, 0)) if known is None else known)
+        following = found.pop(address.checkpoint(seq + 1), None)
+        return {int.from_bytes(key[-4:]): unseal(key, entry, TaskRecord) for key, entry in found.items()}, following
 
     def unanswered(self, address: Address, seq: int) -> set[str]:
         """The ids of the questions that the step after a checkpoint left open."""
-        tasks = (unseal(key, entry, TaskRecord) for key, entry in self._task_entries(address, seq))
+        tasks = self._step(address, seq)[0].values()
         return {id for task in tasks if task.result is None for id, _ in task.interrupts if id not in task.answers}
 
     def has_subgraphs(self, address: Address) -> bool:
@@ -158,7 +163,7 @@ class StoreReader:
                 base = self.record(address, last).base
                 first = max(base, head.floor, last - page + 1)
                 positions = self._rebuild(address, base, first, last)
-                self._add_tasks(address, positions)
+                self._add_steps(address, positions)
             except CorruptStoreError:
                 now, _ = self.head(address)
                 if now and now.floor == head.floor:
@@ -168,17 +173,16 @@ class StoreReader:
                 yield from reversed(positions)
                 last, page = first - 1, min(page * 4, 1024)
 
-    def _add_tasks(self, address: Address, positions: list[Position]) -> None:
+    def _add_steps(self, address: Address, positions: list[Position]) -> None:
         """One read for a page of narrow steps. Wide ones are left to be read if they are asked for."""
         first, limit = positions[0].record.seq, 4 * len(positions)
         start = address.checkpoint(first)
-        entries = self.saver.scan(start, address.checkpoint(first + len(positions)), limit)
+        entries = self.saver.scan(start, address.task(first + len(positions), 0), limit)
         if len(entries) < limit:
-            by_checkpoint: dict[bytes, list[tuple[bytes, bytes]]] = {}
-            for entry in entries:
-                by_checkpoint.setdefault(entry[0][: len(start)], []).append(entry)
-            for position in positions:
-                position.tasks = by_checkpoint.get(address.checkpoint(position.record.seq), [])[1:]
+            keys = [key for key, _ in entries]
+            bounds = [bisect_left(keys, address.task(first + offset, 0)) for offset in range(len(positions) + 1)]
+            for position, (low, high) in zip(positions, pairwise(bounds), strict=True):
+                position.step_entries = entries[low:high]
 
     def _rebuild(self, address: Address, base: int, first: int, last: int) -> list[Position]:
         """Checkpoints `first` to `last`, which all rest on `base`."""
@@ -187,23 +191,23 @@ class StoreReader:
         rebuilder, positions = Rebuilder(lenient=self.lenient), []
         values: Values = {}
         notes: dict[str, Any] = {}
-        weight = size = 0
+        rebuild_bytes = base_bytes = 0
         origins: dict[tuple[str, int] | None, Values] = {None: {}}
         for record, length in self._records(address, base, last):
             if record.origin not in origins and (record.seq == base or record.seq >= first):
                 origins[record.origin] = self._origin(address, record)
             if record.seq == base:
-                values, size = origins[record.origin], length
+                values, base_bytes = origins[record.origin], length
             try:
                 if record.values.changed or record.values.removed:
                     values = rebuilder.patched(values, record.values)
                 if record.notes or not notes:
-                    notes = _checked(rebuilder.patched(notes, record.notes or Patch({})))
+                    notes = _valid_notes(rebuilder.patched(notes, record.notes or Patch({})))
             except _MISFITS as error:
                 raise damaged(f"checkpoint {record.seq} does not fit the one before it ({error!r})") from None
-            weight += length
+            rebuild_bytes += length
             if record.seq >= first:
-                positions.append(Position(record, values, notes, weight, size, origins[record.origin]))
+                positions.append(Position(record, values, notes, rebuild_bytes, base_bytes, origins[record.origin]))
                 rebuilder.release()
         return positions
 
@@ -211,7 +215,7 @@ class StoreReader:
         for start in range(first, last + 1, _PAGE):
             keys = [address.checkpoint(seq) for seq in range(start, min(start + _PAGE, last + 1))]
             for key, entry in zip(keys, self.saver.get(keys), strict=True):
-                yield _checkpoint(key, entry), len(entry)
+                yield _unseal_checkpoint(key, entry), len(entry)
 
     def _origin(self, address: Address, record: Checkpoint) -> Values:
         ns, seq = record.origin or ("", 0)
@@ -233,21 +237,19 @@ class StoreReader:
 
     def memories(self, address: Address, position: Position) -> dict[int, Memory]:
         """By task index, what is remembered of the step that follows a checkpoint."""
-        seq, rebuilder = position.record.seq, Rebuilder(lenient=self.lenient)
-        entries = self._task_entries(address, seq) if position.tasks is None else position.tasks
-        memories = {}
+        seq = position.record.seq
+        tasks, following = self._step(address, seq, position.step_entries)
+        if not tasks:
+            return {}
+
+        def step_changes() -> Patch:
+            return _unseal_checkpoint(address.checkpoint(seq + 1), following).values
+
+        rebuilder = Rebuilder(lenient=self.lenient)
         try:
-            for key, entry in entries:
-                task, index = unseal(key, entry, TaskRecord), int.from_bytes(key[-4:])
-                memories[index] = unpack_memory(
-                    task, position.values, partial(self._changes, address, seq + 1), rebuilder
-                )
+            return {at: unpack_memory(task, position.values, step_changes, rebuilder) for at, task in tasks.items()}
         except _MISFITS as error:
             raise damaged(f"a task of checkpoint {seq} does not fit it ({error!r})") from None
-        return memories
-
-    def _changes(self, address: Address, seq: int) -> Patch:
-        return self.record(address, seq).values
 
     def outline(self, position: Position) -> dict[str, Any]:
         """The structure that a checkpoint ran on, in the form of `Topology.outline`."""

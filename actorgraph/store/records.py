@@ -79,7 +79,7 @@ class Checkpoint(Struct, array_like=True):
     """The enclosing graph's checkpoint whose values a base, and an input, are differences from."""
 
 
-class Shared(Struct, array_like=True, tag=4, gc=False):
+class InNextCheckpoint(Struct, array_like=True, tag=4, gc=False):
     """Stands for a write that the next checkpoint holds: as its change to that key, or as the items that it adds."""
 
     is_tail: bool
@@ -88,7 +88,7 @@ class Shared(Struct, array_like=True, tag=4, gc=False):
 class StoredResult(Struct, array_like=True):
     """What a task returned. Writes are differences from the values that the task saw."""
 
-    writes: list[dict[str, Change | Shared | None]]
+    writes: list[dict[str, Change | InNextCheckpoint | None]]
     goto: "list[str | tuple[str, Change]]" = []
     route: bytes = b""
     parent: bytes = b""

@@ -5,27 +5,39 @@ from itertools import chain
 from operator import is_
 from typing import Any
 
+from msgspec import Struct
+from msgspec.structs import replace
+
 from actorgraph.state.channels import Values
 from actorgraph.store.changes import Change, Patch, Put, Splice
-from actorgraph.store.records import Shared
+from actorgraph.store.records import InNextCheckpoint, StoredResult, TaskRecord, seal
 
-_WORTH_SHARING = 64
-StoredWrites = dict[str, Change | Shared | None]
+_MIN_BYTES = 64
+"""A smaller value is not worth a reference."""
 
 
-def share(stored: StoredWrites, writes: Values, old: Values, new: Values) -> tuple[StoredWrites, dict[str, Change]]:
-    """A task's `stored` writes with marks in place of some changes, and those changes, for the checkpoint."""
-    marked, changes = dict(stored), dict[str, Change]()
-    for key, change in stored.items():
-        if change is None or isinstance(change, Shared) or key not in new:
-            continue
-        if isinstance(change, Put) and len(change.data) < _WORTH_SHARING:
-            continue
-        if writes[key] is new[key]:
-            marked[key], changes[key] = Shared(is_tail=False), change
-        elif isinstance(change, Put) and _is_tail(writes[key], old.get(key), new[key]):
-            marked[key], changes[key] = Shared(is_tail=True), Splice([(0, len(old[key])), change.data])
-    return marked, changes
+class LastTask(Struct):
+    """A task whose record is not committed yet, and so can still come to refer to its step's checkpoint."""
+
+    key: bytes
+    record: TaskRecord
+    stored: StoredResult
+    writes: Values
+
+    def shared_with(self, old: Values, new: Values) -> tuple[dict[str, Change], tuple[bytes, bytes] | None]:
+        """The changes from `old` to `new` that the record holds already and, if any, its entry without them."""
+        marked, changes = dict(self.stored.writes[0]), dict[str, Change]()
+        for key, change in self.stored.writes[0].items():
+            is_small = isinstance(change, Put) and len(change.data) < _MIN_BYTES
+            if is_small or change is None or isinstance(change, InNextCheckpoint) or key not in new:
+                continue
+            if self.writes[key] is new[key]:
+                marked[key], changes[key] = InNextCheckpoint(is_tail=False), change
+            elif isinstance(change, Put) and _is_tail(self.writes[key], old.get(key), new[key]):
+                marked[key], changes[key] = InNextCheckpoint(is_tail=True), Splice([(0, len(old[key])), change.data])
+        if not changes:
+            return {}, None
+        return changes, seal(self.key, replace(self.record, result=replace(self.stored, writes=[marked])))
 
 
 def _is_tail(written: Any, old: Any, new: Any) -> bool:
@@ -33,11 +45,11 @@ def _is_tail(written: Any, old: Any, new: Any) -> bool:
     return are_lists and len(old) + len(written) == len(new) and all(map(is_, chain(old, written), new))
 
 
-def unshare(stored: StoredWrites, step_changes: Callable[[], Patch]) -> dict[str, Change | None]:
-    """Put back what `share` took out."""
-    writes: dict[str, Any] = dict(stored)
+def unshare(stored: dict[str, Any], step_changes: Callable[[], Patch]) -> dict[str, Change | None]:
+    """A task's writes, with the changes that they refer to put back."""
+    writes = dict(stored)
     for key, mark in stored.items():
-        if isinstance(mark, Shared):
+        if isinstance(mark, InNextCheckpoint):
             change: Any = step_changes().changed[key]
             writes[key] = Put(change.pieces[1]) if mark.is_tail else change
     return writes

@@ -31,10 +31,13 @@ class TipCache:
         entry, tip = self._tips.pop(key, (None, None))
         return tip if entry == head else None
 
+    def forget(self, key: bytes) -> None:
+        self._tips.pop(key, None)
+
     def keep(self, key: bytes, head: bytes | None, tip: Position) -> None:
         self._tips[key] = (head, tip)
-        is_large = tip.weight * _MAX_LINES > _MAX_BYTES
-        weight = sum(each.weight for _, each in list(self._tips.values())) if is_large else 0
+        is_large = tip.rebuild_bytes * _MAX_LINES > _MAX_BYTES
+        weight = sum(each.rebuild_bytes for _, each in list(self._tips.values())) if is_large else 0
         with suppress(KeyError):  # Another run emptied it meanwhile.
             while len(self._tips) > _MAX_LINES or (weight > _MAX_BYTES and len(self._tips) > 1):
-                weight -= self._tips.popitem(last=False)[1][1].weight
+                weight -= self._tips.popitem(last=False)[1][1].rebuild_bytes
