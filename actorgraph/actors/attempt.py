@@ -71,7 +71,8 @@ class Task(Ticket, eq=False):
 class Extras(Struct):
     """The parts of an attempt that most never need."""
 
-    questions: int = 0
+    questions: dict[str | None, int] = {}
+    """How many have been asked, by key."""
     subgraphs: int = 0
     pause: GraphInterrupt | None = None
     children: "dict[Supervisor, None]" = {}

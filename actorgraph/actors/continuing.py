@@ -63,7 +63,7 @@ def continue_thread(run: "Supervisor", journal: Journal, found: Found) -> Sequen
     run.handed_up = [Command(**each) for each in journal.notes.get("handed_up", ())]
     if found.is_replay:
         found.line.head.caller, run.frame = request.call_id, replace(run.frame, step=run.frame.step + 1)
-        journal.fork(replace(run.frame, values=stored.values, next=stored.next), restored.ran, "running")
+        journal.fork(replace(run.frame, values=stored.values, next=stored.next), restored, "running")
         changed = list(restored.memories)
     _mark_running(run, journal, {index: restored.memories[index] for index in changed})
     first = run.frame.next[0] if run.frame.next else None

@@ -7,9 +7,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
+from msgspec import Struct
+
 from actorgraph.actors.attempt import Task
 from actorgraph.actors.checkpoint import CheckpointActor
 from actorgraph.actors.owners import Claim
+from actorgraph.actors.restoring import Restored
 from actorgraph.engine.barrier import Finished, Frame
 from actorgraph.errors import RunCancelledError, SerializationError
 from actorgraph.graph.topology import Topology
@@ -28,6 +31,14 @@ MAX_LAG = 8
 """How many commits `durability="async"` may run ahead of the disk."""
 
 _outlines: WeakKeyDictionary[Topology, tuple[bytes, dict[str, Any], dict[str, Any]]] = WeakKeyDictionary()
+
+
+class Cause(Struct):
+    """What led to a checkpoint."""
+
+    source: Source
+    ran: list[str] = []
+    is_directed: bool = False
 
 
 class Journal:
@@ -50,12 +61,14 @@ class Journal:
         """For a subgraph, the oldest checkpoint that retention has left of the outermost graph."""
         self.input: Frame | None = None
         """The checkpoint before an input, which is kept only once the input has proved valid."""
+        self.inherited: dict[str, Memory] = {}
+        """For an update, by node: what its next task takes over from the one that the update cuts off."""
         self.is_touched = False
         """Whether the run has changed the thread at all."""
         self.in_flight = 0
         self.error: BaseException | None = None
         """Once set, nothing more is written, and the stored thread stays as a crash would leave it."""
-        self._unwritten: tuple[Frame, Sequence[str], Source] | None = None
+        self._unwritten: tuple[Frame, Cause] | None = None
         self._unsaved: dict[int, Memory] = {}
         self._stored_up_to = 0
         self._topology: Topology | None = None
@@ -112,20 +125,23 @@ class Journal:
 
     def record(self, frame: Frame, done: Sequence[Finished], source: Source, status: Status) -> None:
         """Add a checkpoint, and commit it unless the run's durability defers that."""
-        self._record(frame, list(dict.fromkeys([task.name for task in done])), source, status)
+        ran, is_directed = {}, False
+        for task in done:
+            ran[task.name], is_directed = True, is_directed or task.result.is_directed
+        self._record(frame, Cause(source, list(ran), is_directed), status)
 
-    def fork(self, frame: Frame, ran: Sequence[str], status: Status) -> None:
+    def fork(self, frame: Frame, origin: Restored, status: Status) -> None:
         """Add the first checkpoint of a new timeline."""
         self.note_metadata()
-        self._record(frame, list(ran), "fork", status)
+        self._record(frame, Cause("fork", list(origin.ran), origin.position.record.is_directed), status)
 
-    def _record(self, frame: Frame, ran: list[str], source: Source, status: Status) -> None:
+    def _record(self, frame: Frame, cause: Cause, status: Status) -> None:
         with self._lock:
             try:
                 if self._is_deferred:
-                    self.input, self._unwritten, self._unsaved = None, (frame, ran, source), {}
+                    self.input, self._unwritten, self._unsaved = None, (frame, cause), {}
                 else:
-                    self._append_with_input(frame, ran, source)
+                    self._append_with_input(frame, cause)
                 self.line.head.questions = []
                 self.mark(status)
             except SerializationError:
@@ -134,14 +150,14 @@ class Journal:
                 self.error = self.error or error
                 raise
 
-    def _append_with_input(self, frame: Frame, ran: Sequence[str], source: Source) -> None:
+    def _append_with_input(self, frame: Frame, cause: Cause) -> None:
         if not self.input:
-            self._append(frame, ran, source)
+            self._append(frame, cause)
             return
         seq, tip, parent = self.line.head.seq, self.line.tip, self.parent
         try:
             self.keep_input()
-            self._append(frame, ran, source)
+            self._append(frame, cause)
         except BaseException:
             self.line.discard(seq, tip)
             self.parent, self._topology = parent, None
@@ -150,24 +166,28 @@ class Journal:
     def keep_input(self) -> None:
         frame, self.input = self.input, None
         if frame:
-            self._append(frame, (), "input")
+            self._append(frame, Cause("input"))
 
-    def _append(self, frame: Frame, ran: Sequence[str], source: Source) -> None:
+    def _append(self, frame: Frame, cause: Cause) -> None:
         topology = self._run.topology
         if topology is not self._topology:
             self._note_structure(topology)
         values, untracked = frame.values, topology.schema.untracked
         if untracked or self.orphans:
             values = {key: value for key, value in (self.orphans | values).items() if key not in untracked}
-        record = self.line.blank(self.parent, frame.step, source)
-        record.ran, record.held, record.parents = list(ran), list(frame.held), self.parents
+        record = self.line.blank(self.parent, frame.step, cause.source)
+        record.ran, record.is_directed = cause.ran, cause.is_directed
+        record.held, record.parents = list(frame.held), self.parents
         if frame.arrivals:
             record.arrivals = [([*j.sources], j.target, sorted(seen)) for j, seen in frame.arrivals.items()]
         origin: Values = {}
         if self.origin:
             record.origin, origin = (self.origin[0], self.origin[1].record.seq), self.origin[1].values
-        self.line.append(record, values, self.notes, frame.next, origin, untracked)
+        position = self.line.append(record, values, self.notes, frame.next, origin, untracked)
         self.parent = record.seq
+        for index, target in enumerate(frame.next) if self.inherited else ():
+            if isinstance(target, str) and target in self.inherited:
+                self.annotate(position, index, self.inherited[target])
 
     def _note_structure(self, topology: Topology) -> None:
         if topology not in _outlines:

@@ -14,6 +14,7 @@ _is_question_id = re.compile("[0-9a-f]{32}").fullmatch
 _SHORTEST_PART_OF_ID = 6
 _REMEDIES = {
     "empty": "Check the thread id, or start the thread with an input.",
+    "newly updated": "Pass None as the input, then answer what it asks.",
     "done": "To start a new turn, pass an input.",
     "failed": "To try again with the answers that it has, pass None as the input. "
     "If an answer was wrong, fork_from(config) runs the step afresh, and it asks again.",
@@ -32,9 +33,7 @@ def bind_answers(resume: Any, address: Address, reader: StoreReader) -> dict[str
     head, _ = reader.head(address)
     questions = head and (head.questions or list(reopened_questions(reader, address, head)))
     if not (head and questions):
-        state = "empty" if head is None else "at a gate" if head.status == "paused" else head.status
-        remedy = _REMEDIES.get(state, "To continue it, pass None as the input.")
-        raise ResumeError(f"thread {address.thread_id!r} has no open question: it is {state}.\n{remedy}")
+        raise _nothing_asked(reader, address, head)
     keys = list(resume) if isinstance(resume, dict) else []
     if keys and all(key in questions for key in keys):
         return {key: copy(resume[key]) for key in keys}
@@ -46,6 +45,14 @@ def bind_answers(resume: Any, address: Address, reader: StoreReader) -> dict[str
     if len(keys) == 1 and _misnames(keys[0], questions[0], reader, address, head.seq):
         raise ResumeError(f"{keys[0]!r} seems to name the question, and is not its id.\n{remedy}")
     return {questions[0]: copy(resume)}
+
+
+def _nothing_asked(reader: StoreReader, address: Address, head: Head | None) -> ResumeError:
+    state: str = head.status if head else "empty"
+    if head and state == "paused":
+        state = "newly updated" if reader.record(address, head.seq).source == "update" else "at a gate"
+    remedy = _REMEDIES.get(state, "To continue it, pass None as the input.")
+    return ResumeError(f"thread {address.thread_id!r} has no open question: it is {state}.\n{remedy}")
 
 
 def _misnames(name: object, question: str, reader: StoreReader, address: Address, seq: int) -> bool:

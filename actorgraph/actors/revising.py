@@ -40,11 +40,20 @@ def revise(run: "Supervisor", journal: Journal, found: Found, revision: Revision
     if revision.is_fork or revision.as_node == COPY:
         _fork(run, journal, restored, revision, result)
         return ()
+    return _update(run, journal, found, restored, revision, result)
+
+
+def _update(
+    run: "Supervisor", journal: Journal, found: Found, restored: Restored, revision: Revision, result: Result
+) -> Sequence[Done]:
+    topology, thread_id = run.topology, journal.address.thread_id
     name = _acting_node(topology, revision, found.last_ran)
     journal.note(last_ran=list(found.last_ran))  # Or each of many updates would search back past all the others.
     open_names = list(map(name_of_target, restored.next))
+    # The edges of a node that chose its own way, or failed, would lead somewhere that it never went.
+    keeps_next = revision.as_node is None and restored.position.record.is_directed and not result.is_directed
     # Standing in for one task of the open step must not lose what its siblings have done.
-    keeps_step = found.is_newest and (name == END or name in open_names)
+    keeps_step = found.is_newest and not keeps_next and (name == END or name in open_names)
     restored.keep([AMENDMENT, *(index for index, each in enumerate(open_names) if keeps_step and each != name)])
     restored.amend(topology.schema)
     done = [each for each in restored.finished() if keeps_step and each.name != name]
@@ -53,9 +62,22 @@ def revise(run: "Supervisor", journal: Journal, found: Found, revision: Revision
         return [*map(_writes_only, done), _writes_only(Done(START, result))]
     if keeps_step:
         _stand_in(journal, restored, open_names.index(name), result)
-    joined = _keep_joins(topology, restored, name, {each.name for each in done})
+    elif found.is_newest:
+        journal.inherited = _recorded_effects(restored)
+    if keeps_next:
+        result = replace(result, goto=restored.next, follow_edges=False)
+    else:
+        result = replace(result, goto=(*result.goto, *_keep_joins(topology, restored, name, {e.name for e in done})))
     run.frame = replace(restored, next=()).frame(topology, thread_id)
-    return [*done, Done(name, replace(result, goto=(*result.goto, *joined)))]
+    return [*done, Done(name, result)]
+
+
+def _recorded_effects(restored: Restored) -> dict[str, Memory]:
+    """Correcting the state of a paused node must not make it repeat what it did with `once`."""
+    tasks = ((target, restored.memories.get(index)) for index, target in enumerate(restored.next))
+    return {
+        name: Memory(once=memory.once) for name, memory in tasks if isinstance(name, str) and memory and memory.once
+    }
 
 
 def _writes_only(task: Done) -> Done:
@@ -98,7 +120,7 @@ def _fork(run: "Supervisor", journal: Journal, restored: Restored, revision: Rev
         restored.values = schema.reduce(values, [(START, update)], restored.step, expire=False)
     frame = restored.frame(run.topology, journal.address.thread_id, is_amended=bool(result.writes))
     run.frame = replace(frame, step=restored.step + 1)
-    journal.fork(run.frame, restored.ran, "paused" if frame.next else "done")
+    journal.fork(run.frame, restored, "paused" if frame.next else "done")
 
 
 def _acting_node(topology: Topology, revision: Revision, ran: Sequence[str]) -> str:

@@ -89,7 +89,7 @@ class Runtime(Generic[_Context]):
 
         Await it if `fn` is async. A crash between `fn`'s effect and the record still repeats the effect.
         """
-        task, key = _task_of(self._attempt), str(key)
+        task, key = _task_of(self._attempt), f"{key}{strand_of(self._attempt)[0]}"
         if key in (recorded := task.remembered().once):
             value, was_awaited = copy(recorded[key])
             return _ready(value) if was_awaited or iscoroutinefunction(fn) else value
@@ -176,15 +176,17 @@ def interrupt(value: Any, key: str | None = None) -> Any:
     if attempt.actor is None:
         raise ActorGraphError("a router cannot pause.\nCall interrupt() in a node, and route on what it writes.")
     strand, counts = strand_of(attempt)
-    counts.questions += key is None
-    question = question_id(task.id + strand, counts.questions if key is None else str(key))
+    key = None if key is None else str(key)
+    turn = counts.questions[key] = counts.questions.get(key, 0) + 1
+    # A key that is used again, as in a loop, asks again: one approval must not stand for the next.
+    question = question_id(task.id + strand, turn if key is None else key if turn == 1 else (key, turn))
     if question in (answers := answers_for(task)):
         return copy(answers[question])
     extras.pause = extras.pause or GraphInterrupt([Interrupt(copy(value), question)])
     raise extras.pause
 
 
-def question_id(task_id: str, key: int | str) -> str:
+def question_id(task_id: str, key: int | str | tuple[str, int]) -> str:
     return digest(f"{task_id}/{key!r}", 16).hex()
 
 

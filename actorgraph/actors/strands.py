@@ -9,11 +9,11 @@ from actorgraph.store.records import digest
 
 
 class Strand(Struct):
-    """Numbers its own questions and subgraphs, so that their ids do not depend on which strand is first."""
+    """Has its own questions, subgraphs and `once` keys, so that none depends on which strand is first."""
 
     attempt: Attempt
     name: str
-    questions: int = 0
+    questions: dict[str | None, int] = {}
     subgraphs: int = 0
 
 

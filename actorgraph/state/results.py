@@ -31,6 +31,11 @@ class Result(Struct):
     follow_edges: bool = True
     """False after a handler or a fallback, where only `goto` counts."""
 
+    @property
+    def is_directed(self) -> bool:
+        """Whether it chooses what runs next, where the edges otherwise would."""
+        return bool(self.goto or self.route) or not self.follow_edges
+
     def shown(self, schema: Schema) -> Any:
         """A private copy of the writes, as one update where they make one."""
         if len(self.writes) == 1:

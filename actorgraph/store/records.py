@@ -77,6 +77,8 @@ class Checkpoint(Struct, array_like=True):
     """By namespace, the checkpoint that each enclosing graph stood at."""
     origin: tuple[str, Seq] | None = None
     """The enclosing graph's checkpoint whose values a base, and an input, are differences from."""
+    is_directed: bool = False
+    """Whether a result chose `next`, by a `goto`, a route or a fallback, so that the edges alone would not give it."""
 
 
 class InNextCheckpoint(Struct, array_like=True, tag=4, gc=False):
