@@ -1,15 +1,16 @@
 """The values that steer a run: what nodes and routers return, and what a pause reports."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, Final, Generic, TypeVar
+from typing import Any, ClassVar, Final, Generic
 
 from msgspec import Struct
+from typing_extensions import TypeVar
 
 START: Final = "__start__"
 END: Final = "__end__"
 INTERRUPT: Final = "__interrupt__"
 
-_Target = TypeVar("_Target")
+_Target = TypeVar("_Target", default=Any)
 
 
 class Send(Struct, frozen=True):

@@ -66,7 +66,7 @@ def approve(state: MessagesState) -> Command[Literal["refund", "decline"]]:
 
 async def refund(state: MessagesState, runtime: Runtime, writer: StreamWriter) -> dict[str, Any]:
     # The task's id is the same after a crash, so a recovered run cannot pay a second time.
-    await pay(runtime.thread_id, runtime.task_id)
+    await pay(str(runtime.thread_id), runtime.task_id)
     return await say("Your refund is on its way.", writer)
 
 

@@ -8,7 +8,9 @@ import pytest
 PROGRAM = """
 from typing import TypedDict, assert_type
 
-from actorgraph import START, CompiledGraph, InMemorySaver, RetryPolicy, Runtime, StateGraph
+from langchain_core.runnables import Runnable
+
+from actorgraph import START, Command, CompiledGraph, InMemorySaver, RetryPolicy, RunnableConfig, Runtime, StateGraph
 
 class State(TypedDict):
     n: int
@@ -23,6 +25,13 @@ assert_type(graph.invoke({"n": 1}, context="ab")["n"], int)
 
 async def main() -> int:
     return (await graph.ainvoke({"n": 1}))["n"]
+
+def ask(model: Runnable[str, str], config: RunnableConfig, runtime: Runtime) -> str:
+    return model.invoke(config["configurable"]["thread_id"], config)
+
+answer, untyped = Command(resume="yes"), StateGraph()
+config: RunnableConfig = {"configurable": {"thread_id": "t"}}
+assert_type(graph.invoke_detailed(answer, config).interrupts[0].id, str)
 
 graph.invoke({"n": 1})["m"]  # type: ignore[typeddict-item]
 builder.add_node(add, retries=3)  # type: ignore[call-arg]

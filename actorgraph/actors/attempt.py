@@ -77,6 +77,8 @@ class Extras(Struct):
     pause: GraphInterrupt | None = None
     children: "dict[Supervisor, None]" = {}
     """Runs that the node started, and that are cancelled with it."""
+    asides: dict[Any, None] = {}
+    """The coroutines, and the ids of the threads, that are making its tool calls."""
     heartbeat: float = 0.0
     timer: Timer | None = None
     instance: Any = None

@@ -8,9 +8,9 @@ from inspect import isawaitable, signature
 from typing import Any, NamedTuple, TypeVar
 
 from actorgraph.actors.attempt import CURRENT, Attempt
-from actorgraph.actors.runtime import current_attempt, current_task, extras_for
+from actorgraph.actors.runtime import current_attempt, extras_for
 from actorgraph.actors.workers import free_depth, kept_loop, pool, wait_on
-from actorgraph.graph.calls import Call
+from actorgraph.graph.calls import Call, inspect_handler
 from actorgraph.graph.parts import Node, is_runnable
 from actorgraph.logs import log
 
@@ -41,13 +41,9 @@ def body_of(node: Node) -> Body:
     return Body(None, body) if call.is_async else Body(body, None)
 
 
-def handler_of(node: Node, call: Call) -> Node:
+def handler_of(node: Node) -> Node:
     """A node that calls `node`'s error handler, under none of its policies."""
-
-    def handle(state: Any, **extras: Any) -> Any:
-        return call.fn(state, current_task("an error handler").handling, **extras)
-
-    return Node(node.name, Call(handle, call.is_async, wants=call.wants), input_schema=node.input_schema)
+    return Node(node.name, inspect_handler(node.policy.error_handler), input_schema=node.input_schema)
 
 
 def _with_extras(fn: Callable[..., Any], wants: tuple[str, ...], state: Any) -> Any:

@@ -4,6 +4,7 @@ import sys
 from collections.abc import ItemsView, Iterator, Mapping
 from contextvars import Context
 from importlib import import_module
+from traceback import walk_tb
 from typing import Any
 
 from actorgraph.actors.attempt import CURRENT
@@ -22,7 +23,7 @@ class _NodeConfig(Mapping[str, Any]):
         attempt, outer = CURRENT.get(), self._outer
         if not (attempt and attempt.task):
             return outer
-        own = {key: value for key, value in get_config().items() if value}
+        own: dict[str, Any] = {key: value for key, value in get_config().items() if value}
         return {**outer, **own, **{key: {**outer.get(key, {}), **own[key]} for key in ("configurable", "metadata")}}
 
     def __getitem__(self, key: str) -> Any:
@@ -43,3 +44,11 @@ def share_config(context: Context, config: Mapping[str, Any]) -> None:
     if _MODULE in sys.modules or config.get("callbacks"):
         inherited = import_module(_MODULE).var_child_runnable_config
         context.run(inherited.set, _NodeConfig(dict((inherited.get() or {}).items())))
+
+
+def langgraph_getter(error: BaseException) -> str | None:
+    """The function of LangGraph that raised `error`, because it looked for its own run in this config."""
+    frames = (frame for frame, _ in walk_tb(error.__traceback__))
+    entry = next((each for each in frames if each.f_globals.get("__name__", "").startswith("langgraph.")), None)
+    name = entry.f_code.co_name if entry else None
+    return name if name in ("interrupt", "get_stream_writer", "get_store") else None

@@ -3,7 +3,9 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from inspect import isawaitable, iscoroutinefunction
-from typing import Any, Generic, TypeVar, overload
+from typing import Any, Generic, TypedDict, cast, overload
+
+from typing_extensions import TypeVar
 
 from actorgraph.actors.attempt import CURRENT, Attempt, Task
 from actorgraph.actors.strands import strand_of
@@ -13,15 +15,27 @@ from actorgraph.errors import ActorGraphError, RunCancelledError
 from actorgraph.state.copies import copy
 from actorgraph.store.records import digest
 
-RunnableConfig = dict[str, Any]
 StreamWriter = Callable[[Any], None]
 CALLER = "__actorgraph_attempt"
 """The `configurable` key by which a node's config, passed on from any thread, makes a subgraph call."""
 _RUNS_OWN = ("run_id", "run_name")
 """Config keys that a node must not hand on, or its models would report to callbacks as the run itself."""
 
-_Context = TypeVar("_Context")
+_Context = TypeVar("_Context", default=Any)
 _T = TypeVar("_T")
+
+
+class RunnableConfig(TypedDict, total=False):
+    """A run's config. It has the keys of LangChain's, so type checkers take each for the other."""
+
+    configurable: dict[str, Any]
+    metadata: dict[str, Any]
+    tags: list[str]
+    callbacks: Any
+    recursion_limit: int
+    max_concurrency: int | None
+    run_name: str
+    run_id: Any
 
 
 def current_attempt(who: str) -> Attempt:
@@ -133,12 +147,13 @@ def get_config() -> RunnableConfig:
     """The run's config, with the step and node in its metadata."""
     attempt = current_attempt("get_config()")
     task = _task_of(attempt)
-    config = {name: value for name, value in task.run.request.config.items() if name not in _RUNS_OWN}
+    config: Any = {name: value for name, value in task.run.request.config.items() if name not in _RUNS_OWN}
     configurable = {**(config.get("configurable") or {}), "checkpoint_ns": task.run.namespace_of(task)}
     configurable |= {"checkpoint_id": None, CALLER: attempt}
     configurable.pop("checkpoint_map", None)
     limit = task.run.request.recursion_limit
-    return {**config, "recursion_limit": limit, "configurable": configurable, "metadata": metadata_of(task)}
+    config |= {"recursion_limit": limit, "configurable": configurable, "metadata": metadata_of(task)}
+    return cast(RunnableConfig, config)
 
 
 def metadata_of(task: Task) -> dict[str, Any]:
@@ -163,6 +178,7 @@ _EXTRAS: dict[str, Callable[[], Any]] = {
     "runtime": get_runtime,
     "writer": get_stream_writer,
     "store": get_store,
+    "error": lambda: current_task("an error handler").handling,
 }
 
 

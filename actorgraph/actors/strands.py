@@ -1,6 +1,9 @@
 """Calls that one attempt makes side by side, such as the tool calls of one message."""
 
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 from msgspec import Struct
 
@@ -37,3 +40,14 @@ def number_subgraph(attempt: Attempt) -> int:
     strand, counts = strand_of(attempt)
     ordinal, counts.subgraphs = counts.subgraphs, counts.subgraphs + 1
     return int.from_bytes(digest(f"{strand}/{ordinal}", 6)) if strand else ordinal
+
+
+@contextmanager
+def aside(worker: Awaitable[Any] | int) -> Iterator[None]:
+    """Tell `why` of a coroutine, or a thread by its id, that the current attempt is waiting for."""
+    asides = attempt.extras.asides if (attempt := CURRENT.get()) else {}
+    asides[worker] = None
+    try:
+        yield
+    finally:
+        asides.pop(worker, None)

@@ -11,7 +11,6 @@ from actorgraph.commands import GraphInterrupt
 from actorgraph.engine.admission import CircuitMoved, Retry
 from actorgraph.errors import NodeError, RunCancelledError, SerializationError
 from actorgraph.events import CircuitClose, CircuitOpen, NodeEnd, NodeFallback
-from actorgraph.graph.calls import inspect_call
 from actorgraph.logs import log
 from actorgraph.state.results import NOTHING, Result
 from actorgraph.store.tasks import Memory
@@ -129,8 +128,7 @@ class StepRunner(RunActor):
         log("warning", "task failed", error=describe(error), **self.log_fields(task))
         if policy.error_handler:
             if actor.handler is None:
-                call = inspect_call(policy.error_handler, f"the error_handler of {task.name!r}", 2)
-                actor.handler = handler_of(task.node, call)
+                actor.handler = handler_of(task.node)
                 actor.handler.actor = NodeActor(actor.handler, actor.setting, NodeTally())
             task.handling, task.node = NodeError(task.name, error, task.attempts), actor.handler
             task.error, task.is_settled, task.attempts, task.epoch, task.due = None, False, 0, 0, 0.0

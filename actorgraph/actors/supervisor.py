@@ -11,7 +11,7 @@ from actorgraph.actors.attempt import Task
 from actorgraph.actors.clock import Timer, system_clock
 from actorgraph.actors.guardian import Guardian
 from actorgraph.actors.journal import Journal
-from actorgraph.actors.langchain_config import share_config
+from actorgraph.actors.langchain_config import langgraph_getter, share_config
 from actorgraph.actors.metrics import BATCH
 from actorgraph.actors.opening import ThreadOpening, open_without_thread
 from actorgraph.actors.outlet import Outlet
@@ -295,6 +295,8 @@ def _noted(error: BaseException, task: Task) -> BaseException:
     attempts = f"{task.attempts} attempt{'s' * (task.attempts != 1)}"
     who = "The error_handler of node" if task.handling else "Node"
     note = f"{who} {task.name!r} failed in step {task.frame.step + 1}, after {attempts}."
+    if getter := langgraph_getter(error):
+        note += f" It called LangGraph's {getter}(). Import {getter} from actorgraph."
     if note not in getattr(error, "__notes__", ()):
         vars(error).setdefault("__notes__", []).append(note)  # add_note fails on a frozen dataclass.
     return error

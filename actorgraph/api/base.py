@@ -1,7 +1,9 @@
 """What every part of a compiled graph shares: its actors and options, and how a call becomes a request."""
 
 from collections.abc import Mapping
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
 
 from actorgraph.actors.attempt import CURRENT, Attempt, Task
 from actorgraph.actors.checkpoint import CheckpointActor, checkpoint_actor
@@ -21,7 +23,7 @@ from actorgraph.state.shapes import has_fields
 from actorgraph.store.codec import allow_types
 from actorgraph.store.records import Address, namespace_part
 
-State = TypeVar("State")
+State = TypeVar("State", default=Any)
 
 
 class GraphBase(Generic[State]):
@@ -142,6 +144,10 @@ class GraphBase(Generic[State]):
             request.thread_id = configs.thread_name(thread_id)
 
     def _apply_keywords(self, request: Request, keywords: Mapping[str, Any]) -> None:
+        if misplaced := keywords.keys() & {"thread_id", *configs.KEYS}:
+            name = min(misplaced)
+            where = "{'configurable': {'thread_id': ...}}" if name == "thread_id" else f"{{{name!r}: ...}}"
+            raise GraphConfigError(f"{name} goes in the config. Pass config={where}.")
         refuse_unknown(keywords, RunOptions.__annotations__, "a run")
         for name, value in keywords.items():
             if value is not None:

@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from actorgraph.actors.checkpoint import CheckpointActor
+from actorgraph.actors.runtime import RunnableConfig
 from actorgraph.api.options import refuse_unknown
 from actorgraph.errors import CheckpointNotFoundError, GraphConfigError
 from actorgraph.store.records import Address
 from actorgraph.store.records import thread_name as thread_name
 
 Config = Mapping[str, Any]
-KEYS = ("configurable", "metadata", "tags", "callbacks", "recursion_limit", "max_concurrency", "run_name", "run_id")
+KEYS = tuple(RunnableConfig.__annotations__)
 _MAPPINGS = ("configurable", "metadata")
 
 
@@ -18,7 +19,8 @@ def merged(base: Config, given: Config | None) -> Config:
     if not given:
         return base
     if not isinstance(given, Mapping):
-        raise GraphConfigError(f"the config is a {type(given).__name__}. Pass {{'configurable': {{...}}}}.")
+        remedy = "its .config" if hasattr(given, "config") else "{'configurable': {...}}"
+        raise GraphConfigError(f"the config is a {type(given).__name__}. Pass {remedy}.")
     if "thread_id" in given:
         raise GraphConfigError("thread_id goes one level down: {'configurable': {'thread_id': ...}}.")
     refuse_unknown(given, KEYS, "the config")

@@ -111,8 +111,10 @@ class Looking(GraphBase[State]):
         """What is allowed but probably not meant: repeated edges, unreachable nodes. Faults never compile."""
         return remarks(self.topology)
 
-    def get_graph(self) -> Self:
+    def get_graph(self, *, xray: bool | int = False) -> Self:
         """The graph itself, which has `nodes`, `edges` and the drawings that LangGraph keeps behind this call."""
+        if xray:
+            raise GraphConfigError("a drawing shows each subgraph as one node. Leave out xray, and draw it separately.")
         return self
 
     def draw_mermaid(self) -> str:

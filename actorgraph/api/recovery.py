@@ -21,10 +21,7 @@ from actorgraph.errors import ActorGraphError, GraphConfigError
 from actorgraph.graph.topology import Topology
 from actorgraph.logs import log
 from actorgraph.store.reading import ThreadInfo, info_of, thread_id_of
-from actorgraph.store.records import Address, Head, Status
-
-MAX_RECOVERIES = 3
-"""How often one step may be recovered before its thread is set aside."""
+from actorgraph.store.records import MAX_RECOVERIES, Address, Head, Status
 
 
 class ThreadProblem(NamedTuple):

@@ -1,7 +1,8 @@
 """The two kinds of tool that a `ToolNode` calls: plain functions, and LangChain's, known by their methods alone."""
 
 import inspect
-from collections.abc import Callable, Mapping
+import threading
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial, wraps
@@ -10,6 +11,7 @@ from typing import Any
 import msgspec
 
 from actorgraph.actors.runtime import get_store
+from actorgraph.actors.strands import aside
 from actorgraph.actors.workers import off_loop
 from actorgraph.commands import Command
 from actorgraph.errors import ActorGraphError, GraphConfigError
@@ -49,7 +51,7 @@ class FunctionTool:
             raise ToolArgumentError(str(error)) from None
         job = partial(self._fn, **{name: self._converted(name, value) for name, value in call["args"].items()})
         result = job() if inspect.iscoroutinefunction(self._fn) else await _on_thread(job)
-        return await result if inspect.isawaitable(result) else result
+        return await _awaited(result) if inspect.isawaitable(result) else result
 
     def _converted(self, name: str, value: Any) -> Any:
         parameter = self._signature.parameters.get(name)
@@ -118,7 +120,7 @@ class _Returned:
         @wraps(tool._arun)
         async def arun(*arguments: Any, **keywords: Any) -> Any:
             self.was_called = True
-            self.value = await tool._arun(*arguments, **keywords)
+            self.value = await _awaited(tool._arun(*arguments, **keywords))
             return self.value
 
         return {"_run": run, "_arun": arun}
@@ -135,7 +137,16 @@ def has_command(result: Any) -> bool:
 
 
 async def _on_thread(fn: Callable[..., Any], *arguments: Any) -> Any:
-    return await off_loop(partial(copy_context().run, fn, *arguments))
+    def call() -> Any:
+        with aside(threading.get_ident()):
+            return fn(*arguments)
+
+    return await off_loop(partial(copy_context().run, call))
+
+
+async def _awaited(call: Awaitable[Any]) -> Any:
+    with aside(call):
+        return await call
 
 
 def _as_model(cls: Any, value: Any) -> Any:

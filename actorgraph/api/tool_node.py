@@ -40,6 +40,8 @@ class ToolNode:
     ) -> None:
         self.name, self._key = name, messages_key
         self._handled, self._describe = _error_handling(handle_tool_errors)
+        if callable(tools) or hasattr(tools, "invoke"):
+            raise GraphConfigError("ToolNode takes a list of tools. Pass ToolNode([tool]).")
         given = list(tools)
         self._tools = {tool.name: tool for tool in map(tool_of, given)}
         if len(self._tools) < len(given):

@@ -72,10 +72,10 @@ def _get(arguments: Namespace, path: str) -> dict[str, Any]:
         refused = f"refused the token from {origin}.\nGive the one that was passed to serve(), in"
         fault = refused if token else "needs its token.\nGive it in"
         raise Failure(Exit.UNAVAILABLE, f"{url} {fault} {TOKEN_VARIABLE} or --token.")
-    if not isinstance(answer, dict):
+    if not isinstance(answer, dict) or (status != 200 and "error" not in answer):
         raise _no_dashboard(url)
     if status != 200:
-        raise Failure(Exit.UNAVAILABLE, f"{url} answered {status}: {answer.get('error')}")
+        raise Failure(Exit.UNAVAILABLE, f"{url} answered {status}: {answer['error']}")
     return answer
 
 

@@ -12,6 +12,9 @@ import msgspec
 from wcwidth import wcswidth
 
 from actorgraph.api.insight.wording import clip
+from actorgraph.state.kinds import fields_of
+from actorgraph.state.shapes import has_fields
+from actorgraph.store.class_names import name_of
 
 _INVISIBLE = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
 
@@ -79,6 +82,8 @@ def plain(value: Any) -> Any:
         return _plain_mapping(value)
     if isinstance(value, msgspec.Struct):
         return plain(msgspec.structs.asdict(value))
+    if has_fields(type(value)):
+        return _plain_mapping({"__class__": name_of(type(value)), **fields_of(value)})
     if isinstance(value, set | frozenset):
         return sorted(map(plain, value), key=repr)
     if isinstance(value, Sequence) and not isinstance(value, bytes | bytearray | range):

@@ -30,7 +30,7 @@ class Call(Struct, frozen=True, eq=False):
     """The values of the `Literal` that it returns, bare or in a `Command`."""
 
 
-def inspect_call(fn: Any, role: str, arguments: int = 1) -> Call:
+def inspect_call(fn: Any, role: str, arguments: int = 1, extras: frozenset[str] = EXTRAS) -> Call:
     """`role` names the function in errors."""
     if not callable(fn):
         raise GraphConfigError(f"{role} is a {type(fn).__name__}, which cannot be called. Pass a function.")
@@ -40,8 +40,8 @@ def inspect_call(fn: Any, role: str, arguments: int = 1) -> Call:
     if is_stateful:
         _require_no_arguments(fn, role)
     names, required = _parameters(target)
-    wants = tuple([name for name in names[arguments:] if name in EXTRAS])
-    if unknown := [name for name in names[arguments:] if name in required and name not in EXTRAS]:
+    wants = tuple([name for name in names[arguments:] if name in extras])
+    if unknown := [name for name in names[arguments:] if name in required and name not in extras]:
         raise GraphConfigError(
             f"{role} requires {unknown[0]!r}, which nothing supplies. After the state, a function may "
             "ask for config, runtime, writer and store; bind the rest with functools.partial."
@@ -55,6 +55,16 @@ def inspect_call(fn: Any, role: str, arguments: int = 1) -> Call:
     leads_to = tuple(_literals(_hint(function, "return")))
     is_async = inspect.iscoroutinefunction(function)
     return Call(fn, is_async, is_stateful, wants, takes if has_fields(takes) else None, leads_to)
+
+
+def inspect_handler(fn: Any) -> Call:
+    """An error handler, which takes the error second, or as `error` among its extras, or not at all."""
+    role = "the error_handler"
+    if not (EXTRAS.isdisjoint(_parameters(fn)[0][1:2]) and _takes_two(fn)):
+        call = inspect_call(fn, role, extras=EXTRAS | {"error"})
+        return Call(fn, call.is_async, wants=call.wants)
+    call = inspect_call(fn, role, 2)
+    return Call(lambda state, error, **extras: fn(state, error, **extras), call.is_async, wants=("error", *call.wants))
 
 
 def name_of(fn: Any) -> str:
@@ -92,6 +102,14 @@ def _require_no_arguments(factory: Callable[..., Any], role: str) -> None:
             f"{role} is the class {name}, which is built with no arguments, but its constructor is {error}.\n"
             f"Pass functools.partial({name}, ...) with the arguments."
         ) from None
+
+
+def _takes_two(fn: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(fn).bind_partial(None, None)
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def _takes_nothing(fn: Callable[..., Any]) -> bool:

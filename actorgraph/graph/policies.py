@@ -9,6 +9,7 @@ from datetime import timedelta
 from typing import Any, Literal, TypedDict
 
 from actorgraph.errors import GraphConfigError, nearest
+from actorgraph.graph.calls import inspect_handler
 from actorgraph.state.shapes import is_langgraphs
 
 ErrorFilter = type[BaseException] | Sequence[type[BaseException]] | Callable[[Any], bool]
@@ -237,10 +238,12 @@ def _checked_option(name: str, value: Any) -> Any:
     if name == "timeout":
         return value if isinstance(value, TimeoutPolicy) else TimeoutPolicy(value)
     if name == "retry_policy":
-        value = tuple(value) if isinstance(value, list | tuple) else (value,)
-        is_valid, wanted = all(isinstance(each, RetryPolicy) for each in value), "a RetryPolicy or a list of them"
+        policies = tuple(value) if isinstance(value, list | tuple) else (value,)
+        if all(isinstance(each, RetryPolicy) for each in policies):
+            return policies
+        is_valid, wanted = False, "a RetryPolicy or a list of them"
     elif name == "error_handler":
-        is_valid, wanted = callable(value), "a function of the state and the error"
+        is_valid, wanted = callable(value) and bool(inspect_handler(value)), "a function of the state and the error"
     elif name == "executor":
         is_valid, wanted = value == "process" or isinstance(value, Executor), "'process' or an Executor"
     elif name in _CLASSES:

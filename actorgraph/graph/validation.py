@@ -41,10 +41,14 @@ def _unknown_nodes(topology: Topology) -> Iterator[str]:
     nodes = topology.nodes
     for source, targets in topology.successors.items():
         if source not in nodes and source != START:
-            yield f"an edge starts at {source!r}, which is no node. {nearest(source, nodes)}"
+            yield f"an edge starts at {source!r}, which is no node. {_hint(source, nodes)}"
         for target in targets:
             if target not in nodes and target != END:
-                yield f"{source!r} leads to {target!r}, which is no node. {nearest(target, nodes)}"
+                yield f"{source!r} leads to {target!r}, which is no node. {_hint(target, nodes)}"
+
+
+def _hint(name: str, nodes: Iterable[str]) -> str:
+    return f"Import {name} from actorgraph, and pass it unquoted." if name in ("START", "END") else nearest(name, nodes)
 
 
 def _misplaced_policies(topology: Topology) -> Iterator[str]:

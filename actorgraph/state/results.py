@@ -76,8 +76,10 @@ def read_input(schema: Schema, given: Any) -> Values:
 def _input_writes(schema: Schema, given: Any) -> Values:
     if schema.is_root:
         return _Reading(schema, START, NOTHING, {}).writes(given)
+    if type(given) is not dict:
+        _refuse_foreign(START, given)
     update = _as_mapping(given)
-    if update is None:
+    if update is None or (update is not given and _is_unrelated(type(given), schema)):
         raise InvalidUpdateError(
             f"the input is a {type(given).__name__}. Pass a dict, or an instance of the state's class."
         )
@@ -91,6 +93,18 @@ def _input_writes(schema: Schema, given: Any) -> Values:
     if schema.input and schema.input is not schema.state and schema.input.kind == "model":
         schema.input.validated(dict(update))
     return read_result(schema, START, update, NOTHING, {}).writes[0]
+
+
+def _is_unrelated(cls: type, schema: Schema) -> bool:
+    """Whether every field of an input's class would be dropped."""
+    fields = shape_of(cls).hints
+    return bool(fields and schema.input_keys and schema.input_keys.keys().isdisjoint(fields))
+
+
+def _refuse_foreign(node: str, value: Any) -> None:
+    name = type(value).__name__
+    if name in ("Command", "Send", "Overwrite") and is_langgraphs(value):
+        raise InvalidUpdateError(f"{_subject(node)} LangGraph's {name}. Import {name} from actorgraph.")
 
 
 def as_targets(goto: Any) -> tuple[Any, ...]:
@@ -178,7 +192,7 @@ class _Reading:
     def writes(self, update: Any) -> Values:
         is_state = update is self.handed
         if type(update) is not dict:
-            self._refuse_foreign(update)
+            _refuse_foreign(self.node, update)
         if self.schema.is_root:
             entries: Any = [(ROOT, update)]
             is_state = is_state and type(update) not in ATOMS
@@ -214,11 +228,6 @@ class _Reading:
         hint = nearest(key, self.schema.channels)
         raise InvalidUpdateError(f"{_subject(self.node)} {key!r}, which is no key of the state. {hint}")
 
-    def _refuse_foreign(self, value: Any) -> None:
-        name = type(value).__name__
-        if name in ("Command", "Send", "Overwrite") and is_langgraphs(value):
-            raise InvalidUpdateError(f"{_subject(self.node)} LangGraph's {name}. Import {name} from actorgraph.")
-
     def _was_handed(self, key: str, value: Any) -> bool:
         """Whether `value` is the very list or dict that the node was handed for `key`."""
         own = dict.get(self.handed, key) if isinstance(self.handed, dict) else getattr(self.handed, key, None)
@@ -229,7 +238,7 @@ class _Reading:
             if _OVERWRITE in value and len(value) == 1 and channel.reduces:
                 value = Overwrite(value[_OVERWRITE])
         elif type(value) is not list and type(value) not in ATOMS:
-            self._refuse_foreign(value)
+            _refuse_foreign(self.node, value)
         if type(value) is Overwrite:
             prepared = channel.prepare(value.value)
             return Overwrite(prepared) if channel.reduces else prepared

@@ -24,6 +24,10 @@ Seq = Annotated[int, Meta(ge=1, lt=2**48 - 1)]
 Time = Annotated[float, Meta(ge=-1e10, le=1e11)]
 
 
+MAX_RECOVERIES = 3
+"""How often one step may be recovered before its thread is set aside."""
+
+
 class Head(Struct, array_like=True):
     """Where a line stands. Every commit is guarded by the head that its writer last saw."""
 

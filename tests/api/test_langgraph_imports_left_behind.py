@@ -5,7 +5,7 @@ from typing import Annotated, TypedDict
 import pytest
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableLambda
-from langgraph import channels, managed, types
+from langgraph import channels, config, managed, types
 from langgraph.graph.message import add_messages
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.store.memory import InMemoryStore
@@ -69,3 +69,22 @@ def test_its_policies_are_refused(options, name):
 def test_its_tool_node_is_refused(cls):
     with pytest.raises(GraphConfigError, match=r"LangGraph's ToolNode. Import ToolNode from actorgraph"):
         StateGraph(MessagesState).add_node("tools", cls([]))
+
+
+@pytest.mark.parametrize("schema", [Log, None, list])
+def test_its_command_is_no_input(schema):
+    with pytest.raises(InvalidUpdateError, match="Import Command from actorgraph"):
+        chain(schema, lambda state: None).invoke(types.Command(resume="yes"))
+
+
+@pytest.mark.parametrize(
+    ("node", "name"),
+    [
+        (lambda state: types.interrupt("sure?"), "interrupt"),
+        (lambda state: config.get_stream_writer(), "get_stream_writer"),
+        (lambda state: config.get_store(), "get_store"),
+    ],
+)
+def test_its_getters_are_named(node, name):
+    with pytest.raises(KeyError, match=f"Import {name} from actorgraph"):
+        chain(Log, node).invoke({})

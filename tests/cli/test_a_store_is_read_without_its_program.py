@@ -4,6 +4,7 @@ from contextlib import contextmanager
 from decimal import Decimal
 
 import pytest
+from langchain_core.messages import HumanMessage
 
 from actorgraph import START, Batch, Command, LmdbSaver, StateGraph, interrupt
 from actorgraph.store.records import Address
@@ -168,3 +169,10 @@ def test_any_value_becomes_strict_json(tmp_path):
 def test_the_dashboard_serves_a_store(store):
     answer = command("dashboard", store, "--seconds", 0, "--json")
     assert answer.code == 0 and answer.json["url"].startswith("http://127.0.0.1:")
+
+
+def test_an_object_of_a_known_class_is_shown_as_its_fields_too(tmp_path):
+    with LmdbSaver(tmp_path) as saver:
+        single(idle, saver=saver).invoke({"said": HumanMessage("hi")}, thread("t"))
+    said = command("show", tmp_path, "t", "--json").json["values"]["said"]
+    assert (said["__class__"], said["content"]) == ("langchain_core.messages.human:HumanMessage", "hi")

@@ -3,7 +3,7 @@ from typing import Literal
 
 import pytest
 
-from actorgraph import END, START, Command, GraphConfigError, StateGraph
+from actorgraph import END, START, Command, GraphConfigError, StateGraph, ToolNode
 from tests.small_graphs import Log, logging_nodes, says, wired
 
 
@@ -30,6 +30,7 @@ def test_every_fault_is_reported_at_once():
         (wired(">a", a={"destinations": ["ghost"]}), "'ghost'"),
         (wired(">a", a={"fallback": "ghost"}), "'ghost'"),
         (wired(">a").add_node("b", lambda state, writer: None, executor="process"), "asks for 'writer'"),
+        (wired(">a").add_edge("a", "END"), "Import END from actorgraph"),
         (wired(">a a>a"), "cycle of 'a'"),
         (wired(">a a>b").add_conditional_edges("b", len, ["a", "b"]), "no way out"),
     ],
@@ -94,6 +95,12 @@ def generating(state):
         (lambda b: b.add_node("b", lambda: None), "takes no state"),
         (lambda b: b.add_node("b", wired(">x")), "not compiled"),
         (lambda b: b.add_node("b", says(""), retry=3), "no option 'retry'"),
+        (lambda b: b.add_node("b", says(""), retry_policy=3), "retry_policy=3 must be"),
+        (lambda b: b.add_node("b", says(""), error_handler=lambda state, error, db: None), "requires 'db'"),
+        (lambda b: b.add_node("b", ToolNode(says)), "a list of tools"),
+        (lambda b: b.compile().get_graph(xray=True), "Leave out xray"),
+        (lambda b: b.compile().invoke({}, thread_id="t"), "goes in the config"),
+        (lambda b: b.compile().invoke({}, recursion_limit=5), "goes in the config"),
         (lambda b: b.add_edge("a", ["b"]), "add_parallel_edges"),
         (lambda b: b.compile(debug=True), "no option 'debug'"),
         (lambda b: b.compile(recursion_limit=0), "at least 1"),

@@ -4,6 +4,8 @@ import threading
 import weakref
 
 import pytest
+from langchain_core.messages import AIMessage
+from langchain_core.tools import tool
 
 from actorgraph import (
     START,
@@ -13,6 +15,7 @@ from actorgraph import (
     RateLimit,
     RetryPolicy,
     StateGraph,
+    ToolNode,
     get_stream_writer,
     interrupt,
 )
@@ -60,6 +63,22 @@ def test_an_async_node_is_found_down_its_chain_of_awaits():
     graph = single(node, clock=FakeClock(), timeout=30)
     run = graph.start({}, thread(42))
     assert saying(graph, 42, line_of(fetch, 1)).endswith("times out in 30 s at most.")
+    run.cancel()
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("wrap", [lambda fn: fn, tool(description="Slow.")])
+def test_a_slow_tool_is_found(release, wrap, is_async):
+    def blocking():
+        release.wait()
+
+    async def awaiting():
+        await asyncio.Event().wait()
+
+    slow = awaiting if is_async else blocking
+    graph = single(ToolNode([wrap(slow)]))
+    run = graph.start({"messages": [AIMessage("", tool_calls=[{"name": slow.__name__, "args": {}, "id": "1"}])]})
+    assert "'work'" in saying(graph, run.id, line_of(slow, 1))
     run.cancel()
 
 

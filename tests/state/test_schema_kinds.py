@@ -205,6 +205,8 @@ def test_what_is_no_schema_or_no_input_is_refused():
         chain({"name": str}, lambda state: None)
     with pytest.raises(InvalidUpdateError, match="the input is a str"):
         chain(AsDict, lambda state: None).invoke("Ada")
+    with pytest.raises(InvalidUpdateError, match="the input is a Parcel"):
+        chain(AsDict, lambda state: None).invoke(msgspec.defstruct("Parcel", ["weight"])(3))
 
 
 @pytest.mark.parametrize("schema", [AsDict, AsDataclass, AsStruct])

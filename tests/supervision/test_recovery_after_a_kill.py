@@ -35,6 +35,7 @@ def test_a_thread_that_keeps_killing_the_process_is_set_aside(tmp_path):
     recovery = graph.recover()
     assert recovery == []
     assert "set aside" in recovery.skipped[0].reason
+    assert "recover() skips it" in graph.why(recovery.skipped[0].thread_id)
     assert graph.invoke(None, thread())["log"] == ["work", "mended"]
 
 

@@ -151,6 +151,24 @@ def test_after_a_handler_only_its_goto_is_followed(goto, log):
     assert graph.invoke({})["log"] == log
 
 
+@pytest.mark.parametrize(
+    ("handler", "said"),
+    [
+        (lambda state: {"log": ["quietly"]}, "quietly"),
+        (lambda state, failure, /: {"log": [failure.node]}, "work"),
+        (lambda *given: {"log": [given[1].node]}, "work"),
+        (lambda state, *, error: {"log": [error.node]}, "work"),
+        (lambda state, runtime: {"log": [runtime.step]}, 1),
+        (lambda state, runtime, error: {"log": [(runtime.step, error.node)]}, (1, "work")),
+        (lambda state, failure, runtime: {"log": [(runtime.step, failure.node)]}, (1, "work")),
+    ],
+)
+def test_a_handler_gets_what_it_asks_for(handler, said):
+    graph = lone(says("work"), error_handler=handler).compile()
+    fail_node(graph, "work")
+    assert graph.invoke({})["log"] == [said]
+
+
 def test_a_handler_that_fails_fails_the_run():
     graph = lone(says("work"), error_handler=lambda state, error: 1 / 0, retry_policy=AT_ONCE).compile()
     fail_node(graph, "work", times=None)

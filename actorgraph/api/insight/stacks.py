@@ -54,6 +54,9 @@ class Stacks:
         return _lines(frames[depth:])
 
     def of(self, attempt: Attempt) -> list[CodeLine]:
+        for worker in list(attempt.known_extras.asides if attempt.known_extras else ()):
+            if lines := _lines(self._threads.get(worker, []) if type(worker) is int else list(_awaited(worker))):
+                return lines
         call = attempt.suspended and attempt.suspended.call
         if call and not getattr(call, "cr_running", False):
             return _lines(list(_awaited(call)))

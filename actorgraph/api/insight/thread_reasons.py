@@ -8,7 +8,7 @@ from actorgraph.api.insight.wording import Reason, cause, count, encodable, list
 from actorgraph.commands import START
 from actorgraph.store.checkpointer import SharedCheckpointer
 from actorgraph.store.reading import Position, StoreReader
-from actorgraph.store.records import Address, Head
+from actorgraph.store.records import MAX_RECOVERIES, Address, Head
 from actorgraph.store.tasks import Memory
 
 _short = reprlib.Repr()
@@ -82,6 +82,8 @@ def _place(step: int, tasks: list[tuple[str, Memory]]) -> str:
 def _left_unfinished(store: CheckpointActor, head: Head, place: str, owner: str | None) -> str:
     place += f" (last commit {span(time.time() - head.updated)} ago)"
     remedy = f"that graph's recover() or, after a rename, {_CONTINUE}" if owner else "recover() continues it"
+    if head.recoveries >= MAX_RECOVERIES:
+        remedy = f"{head.recoveries} recoveries died, so recover() skips it; once the node is mended, {_CONTINUE}"
     if isinstance(store.saver, SharedCheckpointer) and not hasattr(store.saver, "is_locked"):
         return f"is unfinished {place}: unless another process has it, {remedy}"
     return f"was left unfinished {place} by a crash, a close or a failed commit; {remedy}"
