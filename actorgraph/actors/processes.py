@@ -36,6 +36,7 @@ class Worker:
         self._executor: Any = None
         self._process: Any = None
         self._modules: set[str] = set()
+        self._semaphores: list[Any] = []
         self.retirement: Timer | None = None
 
     def has_imported(self, module: str) -> bool:
@@ -86,6 +87,8 @@ class Worker:
 
         context = copy(loky.backend.get_context())
         context.Process = partial(self._make_process, context.Process)
+        context.Lock = partial(self._make_semaphore, context.Lock)
+        context.BoundedSemaphore = partial(self._make_semaphore, context.BoundedSemaphore)
         # loky would take a model that a call has loaded for a leak, and replace the worker that holds it.
         env = {_LEAK_LIMIT: os.environ.get(_LEAK_LIMIT, "1e18")}
         return loky.ProcessPoolExecutor(1, context=context, initializer=_settle_in, initargs=(os.getpid(),), env=env)
@@ -93,6 +96,11 @@ class Worker:
     def _make_process(self, make: Callable[..., Any], **options: Any) -> Any:
         self._process = make(**options)
         return self._process
+
+    def _make_semaphore(self, make: Callable[..., Any], *arguments: Any) -> Any:
+        """Kept, or loky's daemon thread would free it, and exit could cut that short and report a leak."""
+        self._semaphores.append(semaphore := make(*arguments))
+        return semaphore
 
     def call(self, job: tuple[Any, ...]) -> "asyncio.Future[Any]":
         # Shielded, because loky's manager thread dies if it finds a future cancelled while it shuts down.
@@ -117,6 +125,8 @@ class _Crew:
     def __init__(self) -> None:
         self.idle: list[Worker] = []
         self.everyone: set[Worker] = set()
+        self.last: list[Worker] = []
+        """Those that were there at exit, whose semaphores are left for the main thread to remove."""
         self._jobs: SimpleQueue[Callable[[], object]] = SimpleQueue()
         self._has_thread = threading.Lock()
         self._has_exit_hook = False
@@ -169,7 +179,8 @@ def _retire(worker: Worker) -> None:
 
 
 def _stop_all() -> None:
-    for worker in list(_crew.everyone):
+    _crew.last = list(_crew.everyone)
+    for worker in _crew.last:
         worker.stop()
 
 
