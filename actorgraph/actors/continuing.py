@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from actorgraph.actors.attempt import Task
 from actorgraph.actors.finding import Found
 from actorgraph.actors.journal import Journal
+from actorgraph.actors.questions import Reopened
 from actorgraph.actors.restoring import Restored
-from actorgraph.actors.runtime import answers_for
 from actorgraph.commands import START, Command, Send
 from actorgraph.engine.barrier import Done, Frame, name_of_target, resolve
 from actorgraph.errors import CheckpointNotFoundError, EmptyInputError, IncompatibleThreadError, ResumeError
@@ -47,9 +48,7 @@ def continue_thread(run: "Supervisor", journal: Journal, found: Found) -> Sequen
         )
     changed = _give_answers(request.answers, found, restored) if request.answers else []
     if run.parent_task and found.reopened:
-        # The enclosing graphs still know the question by the id that it had before this one was updated.
-        given = answers_for(run.parent_task)
-        given |= {question: given[each.old_id] for question, each in found.reopened.items() if each.old_id in given}
+        _pass_answer_on(run.parent_task, found.reopened)
     if found.is_replay:
         restored.memories = _memories_in_replay(found, restored)
     restored.keep([index for index, memory in restored.memories.items() if memory.result])
@@ -68,6 +67,23 @@ def continue_thread(run: "Supervisor", journal: Journal, found: Found) -> Sequen
     _mark_running(run, journal, {index: restored.memories[index] for index in changed})
     first = run.frame.next[0] if run.frame.next else None
     return (Done(START, Result((first.arg,))),) if type(first) is Send and first.node == START else ()
+
+
+def _pass_answer_on(task: Task, reopened: dict[str, Reopened]) -> None:
+    """The enclosing graphs still know a question by the id that it had before this subgraph was updated.
+
+    An answer that names that id is to the question as it was, so it does not count.
+    """
+    while task.run.parent_task:
+        task = task.run.parent_task
+    request = task.run.request
+    for question, each in reopened.items():
+        if request.answers and each.old_id in request.answers and not _names(request.input.resume, each.old_id):
+            task.remembered().answers[question] = request.answers[each.old_id]
+
+
+def _names(resume: Any, question: str) -> bool:
+    return isinstance(resume, dict) and question in resume
 
 
 def _is_blank(given: Any) -> bool:

@@ -4,9 +4,11 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from actorgraph.actors.fitness import check_subgraphs
 from actorgraph.actors.journal import Journal
 from actorgraph.actors.questions import Reopened, reopened_questions
 from actorgraph.actors.restoring import Restored, restore
+from actorgraph.commands import Command
 from actorgraph.errors import CheckpointNotFoundError, SerializationError
 from actorgraph.store.line import Line
 from actorgraph.store.reading import Position
@@ -65,10 +67,17 @@ class Finder:
             ns, seq = record.origin
             found.origin = (ns, self.reader.position(Address(self.address.thread_id, ns), seq))
         if self.request.revision:
-            found.last_ran = self._last_ran(found, position)
+            found.last_ran = found.restored.ran if record.source == "loop" else self._last_ran(found, position)
+        elif self._continues_thread(found):
+            # Now, before an answer is stored or a fallback takes a misfit for the subgraph's own failure.
+            check_subgraphs(self.reader, self.run.topology, self.address, found.restored, with_called=False)
         if record.source == "update" and (self.request.answers or self.run.parent_task):
             found.reopened = reopened_questions(self.reader, self.address, found.line.head)
         return found
+
+    def _continues_thread(self, found: Found) -> bool:
+        given = self.request.input
+        return (given is None or type(given) is Command) and not (found.is_replay or self.run.parent_task)
 
     def _newest(self, line: Line) -> Position:
         line.tip = line.tip or self.reader.position(self.address, line.head.seq)
@@ -104,11 +113,9 @@ class Finder:
         return self._on_this_timeline(head) if head.seq and ":" not in self.address.ns else []
 
     def _on_this_timeline(self, head: Head) -> Path | None:
-        """For a subgraph with its own history: its newest checkpoint that no fork of the thread has left behind."""
         timeline = Timeline(self.reader, Address(self.address.thread_id), self.journal.parents[""])
-        for record in self.reader.records(self.address):
-            if timeline.has_step_after(record.parents.get("", 0)):
-                return [] if record.seq == head.seq else [(self.address.ns, record.seq)]
+        if record := timeline.newest_of(self.address):
+            return [] if record.seq == head.seq else [(self.address.ns, record.seq)]
         if head.floor > 1:
             raise CheckpointNotFoundError(
                 f"retention has dropped the state that subgraph {self.address.ns!r} had at this point.\n"

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from actorgraph.actors.attempt import Task
 from actorgraph.actors.checkpoint import CheckpointActor
+from actorgraph.actors.inheritance import Inheritance
 from actorgraph.actors.owners import Claim
 from actorgraph.actors.restoring import Restored
 from actorgraph.engine.barrier import Finished, Frame
@@ -61,8 +62,7 @@ class Journal:
         """For a subgraph, the oldest checkpoint that retention has left of the outermost graph."""
         self.input: Frame | None = None
         """The checkpoint before an input, which is kept only once the input has proved valid."""
-        self.inherited: dict[str, Memory] = {}
-        """For an update, by node: what its next task takes over from the one that the update cuts off."""
+        self.inherited: Inheritance | None = None
         self.is_touched = False
         """Whether the run has changed the thread at all."""
         self.in_flight = 0
@@ -125,7 +125,7 @@ class Journal:
 
     def record(self, frame: Frame, done: Sequence[Finished], source: Source, status: Status) -> None:
         """Add a checkpoint, and commit it unless the run's durability defers that."""
-        ran, is_directed = {}, False
+        ran, is_directed = {}, len(done) > 1
         for task in done:
             ran[task.name], is_directed = True, is_directed or task.result.is_directed
         self._record(frame, Cause(source, list(ran), is_directed), status)
@@ -177,7 +177,7 @@ class Journal:
             values = {key: value for key, value in (self.orphans | values).items() if key not in untracked}
         record = self.line.blank(self.parent, frame.step, cause.source)
         record.ran, record.is_directed = cause.ran, cause.is_directed
-        record.held, record.parents = list(frame.held), self.parents
+        record.held, record.waited, record.parents = list(frame.held), list(frame.waited), self.parents
         if frame.arrivals:
             record.arrivals = [([*j.sources], j.target, sorted(seen)) for j, seen in frame.arrivals.items()]
         origin: Values = {}
@@ -185,9 +185,8 @@ class Journal:
             record.origin, origin = (self.origin[0], self.origin[1].record.seq), self.origin[1].values
         position = self.line.append(record, values, self.notes, frame.next, origin, untracked)
         self.parent = record.seq
-        for index, target in enumerate(frame.next) if self.inherited else ():
-            if isinstance(target, str) and target in self.inherited:
-                self.annotate(position, index, self.inherited[target])
+        for index, memory in self.inherited.heirs(frame.next) if self.inherited else ():
+            self.annotate(position, index, memory)
 
     def _note_structure(self, topology: Topology) -> None:
         if topology not in _outlines:

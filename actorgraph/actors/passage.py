@@ -97,7 +97,7 @@ class BarrierKeeper(StepRunner):
             frame = self.frame = replace(frame, values=values)
         self._note_handed_up(done)
         if self.written is not None:
-            self._note_writes(done)
+            self.note_writes(done)
         if self.history is not None:
             self.history.append(done)
         if self._planning:
@@ -139,7 +139,7 @@ class BarrierKeeper(StepRunner):
             if task.result.parent:
                 self.handed_up = [*self.handed_up, *task.result.parent]
 
-    def _note_writes(self, done: Sequence[Finished]) -> None:
+    def note_writes(self, done: Sequence[Finished]) -> None:
         if done[0].name == START and not self.request.revision:
             return
         added: dict[str, list[Any]] = {}

@@ -30,6 +30,7 @@ class Restored(Struct):
     ran: tuple[str, ...]
     arrivals: dict[Join, set[str]]
     memories: dict[int, Memory]
+    waited: tuple[str, ...]
     orphans: Values = {}
     """Stored keys that the schema lacks. Nodes do not see them, and they are stored on."""
     refit: "Callable[[Container[int]], Restored] | None" = None
@@ -42,6 +43,12 @@ class Restored(Struct):
             self.values = again.values
             for index in again.memories.keys() & self.memories.keys() & set(indexes):
                 self.memories[index].result = again.memories[index].result
+
+    @property
+    def due(self) -> tuple[Target, ...]:
+        """Before `amend`: `next`, then the tasks that `Command` inputs have added."""
+        amendment = self.memories.get(AMENDMENT)
+        return self.next + (amendment.result.goto if amendment and amendment.result else ())
 
     def finished(self) -> list[Done]:
         """The tasks of the open step that have their results."""
@@ -79,7 +86,7 @@ class Restored(Struct):
                 "Compile with a higher version, and a migration that mends it."
             ) from error
         arrivals = {join: names for join, names in self.arrivals.items() if join in topology.joins}
-        return Frame(self.values, view, self.next, self.step, self.held, arrivals)
+        return Frame(self.values, view, self.next, self.step, self.held, arrivals, self.waited)
 
 
 def restore(reader: StoreReader, address: Address, position: Position, schema: Schema, options: Options) -> Restored:
@@ -87,7 +94,8 @@ def restore(reader: StoreReader, address: Address, position: Position, schema: S
     record = position.record
     arrivals = {Join(tuple(sources), target): set(seen) for sources, target, seen in record.arrivals}
     memories, next = reader.memories(address, position), reader.next_of(position)
-    stored = Restored(position, position.values, next, (*record.held,), (*record.ran,), arrivals, memories)
+    held, ran, waited = (*record.held,), (*record.ran,), (*record.waited,)
+    stored = Restored(position, position.values, next, held, ran, arrivals, memories, waited)
     if (version := position.notes.get("version", 1)) == options.version:
         return _set_orphans_aside(stored, schema)
     migrations = _migrations_from(version, options, address.thread_id)
@@ -162,6 +170,7 @@ def _migrate(restored: Restored, migration: Migration, version: int, schema: Sch
     restored.values = values
     restored.next = tuple(map(target, restored.next))
     restored.held, restored.ran = tuple(map(node, restored.held)), tuple(map(node, restored.ran))
+    restored.waited = tuple(map(node, restored.waited))
     restored.arrivals = {
         Join(tuple(sorted(map(node, join.sources))), node(join.target)): set(map(node, seen))
         for join, seen in restored.arrivals.items()

@@ -1,12 +1,13 @@
 """Applies a change from outside the graph: `update_state`, or the first checkpoint of a fork."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from actorgraph.actors.continuing import outside_result
 from actorgraph.actors.finding import Found
+from actorgraph.actors.inheritance import Inheritance
 from actorgraph.actors.journal import Journal
 from actorgraph.actors.request import Revision
 from actorgraph.actors.restoring import Restored
@@ -31,74 +32,132 @@ def revise(run: "Supervisor", journal: Journal, found: Found, revision: Revision
     if revision.from_thread and found.line.head.seq:
         raise InvalidUpdateError(f"thread {thread_id!r} exists.\nFork into a new thread id.")
     journal.note_metadata()
-    result = outside_result(run, revision.values)
+    name, result = revision.as_node, outside_result(run, revision.values)
+    if name not in (None, START, END, COPY) and name not in topology.nodes:
+        raise InvalidUpdateError(f"as_node={name!r} is no node. {nearest(name, topology.nodes)}")
     if restored is None:
-        if revision.is_fork or journal.address.ns:
+        if revision.is_fork or name == COPY or journal.address.ns:
             raise InvalidUpdateError(f"thread {thread_id!r} has no checkpoint there to change.\nRun it first.")
         run.frame = Frame(topology.schema.started({}), {}, (), -1)
-        return (Done(_acting_node(topology, revision, ()), result),)
-    if revision.is_fork or revision.as_node == COPY:
+        return (Done(name or START, result),)
+    if revision.is_fork or name == COPY:
         _fork(run, journal, restored, revision, result)
         return ()
-    return _update(run, journal, found, restored, revision, result)
-
-
-def _update(
-    run: "Supervisor", journal: Journal, found: Found, restored: Restored, revision: Revision, result: Result
-) -> Sequence[Done]:
-    topology, thread_id = run.topology, journal.address.thread_id
-    name = _acting_node(topology, revision, found.last_ran)
     journal.note(last_ran=list(found.last_ran))  # Or each of many updates would search back past all the others.
-    open_names = list(map(name_of_target, restored.next))
-    # The edges of a node that chose its own way, or failed, would lead somewhere that it never went.
-    keeps_next = revision.as_node is None and restored.position.record.is_directed and not result.is_directed
-    # Standing in for one task of the open step must not lose what its siblings have done.
-    keeps_step = found.is_newest and not keeps_next and (name == END or name in open_names)
-    restored.keep([AMENDMENT, *(index for index, each in enumerate(open_names) if keeps_step and each != name)])
-    restored.amend(topology.schema)
-    done = [each for each in restored.finished() if keeps_step and each.name != name]
+    if not found.is_newest:  # A fork begins its step afresh.
+        restored.memories = {index: each for index, each in restored.memories.items() if index == AMENDMENT}
+    update = _Update(run, journal, restored, found.last_ran)
     if name == END:
-        run.frame = replace(restored, next=(), held=()).frame(topology, thread_id)
-        return [*map(_writes_only, done), _writes_only(Done(START, result))]
-    if keeps_step:
-        _stand_in(journal, restored, open_names.index(name), result)
-    elif found.is_newest:
-        journal.inherited = _recorded_effects(restored)
-    if keeps_next:
-        result = replace(result, goto=restored.next, follow_edges=False)
+        done = update.end(result)
+    elif name is None:
+        done = update.correct(result)
+    elif found.is_newest and name in map(name_of_target, restored.due):
+        done = update.stand_in(name, result)
     else:
-        result = replace(result, goto=(*result.goto, *_keep_joins(topology, restored, name, {e.name for e in done})))
+        done = update.act_as(name, result)
     run.frame = replace(restored, next=()).frame(topology, thread_id)
-    return [*done, Done(name, result)]
+    return done
 
 
-def _recorded_effects(restored: Restored) -> dict[str, Memory]:
-    """Correcting the state of a paused node must not make it repeat what it did with `once`."""
-    tasks = ((target, restored.memories.get(index)) for index, target in enumerate(restored.next))
-    return {
-        name: Memory(once=memory.once) for name, memory in tasks if isinstance(name, str) and memory and memory.once
-    }
+class _Update:
+    """The ways that an update meets the open step. Each fits `restored` to it, and returns the barrier's results."""
+
+    def __init__(self, run: "Supervisor", journal: Journal, restored: Restored, last_ran: Sequence[str]) -> None:
+        self.run, self.journal, self.restored, self.last_ran = run, journal, restored, last_ran
+        self.topology, self.schema = run.topology, run.topology.schema
+        self.finished = {index for index, each in restored.memories.items() if each.result} - {AMENDMENT}
+
+    def correct(self, result: Result) -> Sequence[Done]:
+        """The tasks that are due stay due, unless the routers of the last node may now choose others."""
+        restored = self.restored
+        is_half_done = 0 < len(self.finished) < len(restored.due)
+        is_routed = not (restored.position.record.is_directed or is_half_done or restored.due != restored.next)
+        last, *others = self.last_ran or (START,)
+        is_known = not others and (last in self.topology.nodes or last == START)
+        self._keep_results(self.finished if is_half_done else ())
+        if is_known and (is_routed or result.is_directed):
+            return self._follow(last, self._with_ephemerals(result))
+        return self._keep_step(last if is_known else START, result)
+
+    def stand_in(self, name: str, result: Result) -> Sequence[Done]:
+        """For the node's unfinished tasks, if it has any. The step ends unless another task is unfinished."""
+        restored = self.restored
+        own = {index for index, each in enumerate(restored.due) if name_of_target(each) == name}
+        replaced = own - self.finished or own
+        first = min(replaced)
+        if first not in self.finished:  # History shows the update as that task's result.
+            memory = restored.memories.get(first) or Memory()
+            self.journal.annotate(restored.position, first, replace(memory, result=result))
+        self._keep_results(self.finished - replaced)
+        if len(self.finished | replaced) == len(restored.next):
+            return [*restored.finished(), Done(name, result)]
+        resolve(self.topology, name, result.goto)
+        restored.memories |= {index: Memory(Result(follow_edges=False)) for index in replaced}
+        restored.memories[first] = Memory(replace(result, writes=()))
+        return self._keep_step(name, Result(result.writes))
+
+    def act_as(self, name: str, result: Result) -> Sequence[Done]:
+        self._keep_results(())
+        self.restored.waited = tuple(each for each in self.restored.waited if each != name)
+        return self._follow(name, result)
+
+    def end(self, result: Result) -> Sequence[Done]:
+        """Drop every task that is due, and keep the writes of those that have finished."""
+        self._keep_results(self.finished)
+        self.restored.held = ()
+        done = (*self.restored.finished(), Done(START, result))
+        return [Done(each.name, Result(each.result.writes, follow_edges=False)) for each in done]
+
+    def _keep_results(self, indexes: Collection[int]) -> None:
+        restored = self.restored
+        restored.keep([AMENDMENT, *indexes])
+        restored.amend(self.schema)
+        for index in self.finished.difference(indexes):
+            restored.memories[index].result = None
+
+    def _follow(self, name: str, result: Result) -> Sequence[Done]:
+        """The node's edges choose the next tasks afresh. What had only waited its turn goes back to waiting."""
+        restored, nodes = self.restored, self.topology.nodes
+        self.journal.inherited = Inheritance(restored, with_results=False)
+        waited = (each for each in restored.waited if each in nodes)
+        restored.held += tuple(each for each in waited if name in self.last_ran or nodes[each].defer)
+        return (Done(name, replace(result, goto=(*result.goto, *_keep_joins(self.topology, restored, name)))),)
+
+    def _keep_step(self, name: str, result: Result) -> Sequence[Done]:
+        """The same step follows the update, and its finished tasks stay finished."""
+        self._write_first({key for update in result.writes for key in update})
+        self.journal.inherited = Inheritance(self.restored, with_results=True)
+        writes = self._with_ephemerals(result).writes
+        return (Done(name, Result(writes, (*self.restored.next, *result.goto), follow_edges=False)),)
+
+    def _write_first(self, keys: set[str]) -> None:
+        """Apply what finished tasks wrote to these keys now, or their barrier would undo the update."""
+        restored, moved = self.restored, []
+        folded = [key for key in keys if self.schema.channel(key).reduces]
+        for index in sorted(self.finished & restored.memories.keys()):
+            if result := restored.memories[index].result:
+                moved += [{key: update[key]} for update in result.writes for key in folded if key in update]
+                result.writes = tuple({key: each[key] for key in each if key not in keys} for each in result.writes)
+        updates = [(START, update) for update in moved]
+        restored.values = self.schema.reduce(restored.values, updates, restored.step, expire=False)
+        if self.run.written is not None:
+            self.run.note_writes([Done(START, Result(tuple(moved)))])
+
+    def _with_ephemerals(self, result: Result) -> Result:
+        """The step that they were written for is still to run."""
+        values = self.restored.values
+        keys = [key for key in self.schema.ephemeral if key in values and all(key not in w for w in result.writes)]
+        return replace(result, writes=(*result.writes, {key: values[key] for key in keys})) if keys else result
 
 
-def _writes_only(task: Done) -> Done:
-    return Done(task.name, Result(task.result.writes, follow_edges=False))
-
-
-def _stand_in(journal: Journal, restored: Restored, index: int, result: Result) -> None:
-    """History shows the update as that task's result."""
-    memory = restored.memories.get(index) or Memory()
-    if memory.result is None:
-        journal.annotate(restored.position, index, replace(memory, result=result))
-
-
-def _keep_joins(topology: Topology, restored: Restored, acting: str, finished: set[str]) -> list[str]:
+def _keep_joins(topology: Topology, restored: Restored, acting: str) -> list[str]:
     """A join whose sources have all arrived stays due, since an update cannot bring them all again.
 
     Returns the nodes to go to. Where `acting` is a source, the others' arrivals are put back instead.
     """
     targets = []
     for join in topology.joins:
-        is_due = join.target in restored.next and join.target != acting and join.target not in finished
+        is_due = join.target in restored.next and join.target != acting
         was_joined = restored.position.record.source != "loop" or not set(restored.ran).isdisjoint(join.sources)
         if is_due and was_joined and join not in restored.arrivals:
             if acting in join.sources:
@@ -113,7 +172,8 @@ def _fork(run: "Supervisor", journal: Journal, restored: Restored, revision: Rev
     restored.keep([AMENDMENT])
     restored.amend(schema)
     if revision.continue_at is not None:
-        restored.next, restored.held = tuple(resolve(run.topology, START, revision.continue_at)), ()
+        restored.next = tuple(resolve(run.topology, START, revision.continue_at))
+        restored.held = restored.waited = ()
     for update in result.writes:
         # A fork replaces values. They still pass their reducer, which may give them ids or another form.
         values = {key: value for key, value in restored.values.items() if not (revision.is_fork and key in update)}
@@ -121,16 +181,3 @@ def _fork(run: "Supervisor", journal: Journal, restored: Restored, revision: Rev
     frame = restored.frame(run.topology, journal.address.thread_id, is_amended=bool(result.writes))
     run.frame = replace(frame, step=restored.step + 1)
     journal.fork(run.frame, restored, "paused" if frame.next else "done")
-
-
-def _acting_node(topology: Topology, revision: Revision, ran: Sequence[str]) -> str:
-    if (name := revision.as_node) is None:
-        if len(ran) > 1:
-            raise InvalidUpdateError(
-                f"the last step ran {', '.join(map(repr, ran))}, so it is not clear whose update this is.\n"
-                "Say which with as_node=."
-            )
-        name = ran[0] if ran else START
-    if name not in topology.nodes and name not in (START, END):
-        raise InvalidUpdateError(f"as_node={name!r} is no node. {nearest(name, topology.nodes)}")
-    return name

@@ -103,7 +103,7 @@ class Runtime(Generic[_Context]):
 
         Await it if `fn` is async. A crash between `fn`'s effect and the record still repeats the effect.
         """
-        task, key = _task_of(self._attempt), f"{key}{strand_of(self._attempt)[0]}"
+        task, key = _task_of(self._attempt), f"{key}{strand_of(self._attempt).effects}"
         if key in (recorded := task.remembered().once):
             value, was_awaited = copy(recorded[key])
             return _ready(value) if was_awaited or iscoroutinefunction(fn) else value
@@ -191,11 +191,11 @@ def interrupt(value: Any, key: str | None = None) -> Any:
     task, extras = _task_of(attempt), attempt.extras
     if attempt.actor is None:
         raise ActorGraphError("a router cannot pause.\nCall interrupt() in a node, and route on what it writes.")
-    strand, counts = strand_of(attempt)
+    strand = strand_of(attempt)
     key = None if key is None else str(key)
-    turn = counts.questions[key] = counts.questions.get(key, 0) + 1
+    turn = strand.counts.questions[key] = strand.counts.questions.get(key, 0) + 1
     # A key that is used again, as in a loop, asks again: one approval must not stand for the next.
-    question = question_id(task.id + strand, turn if key is None else key if turn == 1 else (key, turn))
+    question = question_id(task.id + strand.name, turn if key is None else key if turn == 1 else (key, turn))
     if question in (answers := answers_for(task)):
         return copy(answers[question])
     extras.pause = extras.pause or GraphInterrupt([Interrupt(copy(value), question)])

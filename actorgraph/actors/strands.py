@@ -16,30 +16,37 @@ class Strand(Struct):
 
     attempt: Attempt
     name: str
-    questions: dict[str | None, int] = {}
-    subgraphs: int = 0
+    """Added to the ids of its questions and subgraphs."""
+    counts: Extras
+    effects: str
+    """Added to its `once` keys."""
 
 
 _STRAND: ContextVar[Strand | None] = ContextVar("actorgraph_strand", default=None)
 
 
-def begin_strand(name: str) -> None:
-    """Make the rest of this context a strand. `name` must be the same each time that the task runs."""
+def begin_strand(name: str, *, is_alone: bool) -> None:
+    """Make the rest of this context a strand. `name` must be the same each time that the task runs.
+
+    One that is alone asks as its node would, so that its question can be answered straight after `update_state`.
+    """
     if attempt := CURRENT.get():
-        _STRAND.set(Strand(attempt, f"{strand_of(attempt)[0]}|{name}"))
+        outer = strand_of(attempt)
+        own = (outer.name, outer.counts) if is_alone else (f"{outer.name}|{name}", Extras())
+        _STRAND.set(Strand(attempt, *own, f"{outer.effects}|{name}"))
 
 
-def strand_of(attempt: Attempt) -> tuple[str, Strand | Extras]:
-    """What to add to ids that are made in this context, and where they are counted."""
+def strand_of(attempt: Attempt) -> Strand:
+    """The strand of this context, or else one that stands for the whole attempt."""
     strand = _STRAND.get()
-    return (strand.name, strand) if strand and strand.attempt is attempt else ("", attempt.extras)
+    return strand if strand and strand.attempt is attempt else Strand(attempt, "", attempt.extras, "")
 
 
 def number_subgraph(attempt: Attempt) -> int:
     """A number for the next graph that is called in this context, the same each time that the task runs."""
-    strand, counts = strand_of(attempt)
-    ordinal, counts.subgraphs = counts.subgraphs, counts.subgraphs + 1
-    return int.from_bytes(digest(f"{strand}/{ordinal}", 6)) if strand else ordinal
+    strand = strand_of(attempt)
+    ordinal, strand.counts.subgraphs = strand.counts.subgraphs, strand.counts.subgraphs + 1
+    return int.from_bytes(digest(f"{strand.name}/{ordinal}", 6)) if strand.name else ordinal
 
 
 @contextmanager

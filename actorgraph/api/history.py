@@ -9,14 +9,16 @@ from actorgraph.actors.request import Request, Revision
 from actorgraph.actors.supervisor import Supervisor
 from actorgraph.actors.workers import off_loop
 from actorgraph.api import configs
-from actorgraph.api.base import State
+from actorgraph.api.base import GraphBase, State
 from actorgraph.api.configs import Config
 from actorgraph.api.options import RunOptions
 from actorgraph.api.running import Running
 from actorgraph.api.snapshots import StateSnapshot, Viewer, empty_snapshot, graph_at, metadata_of
+from actorgraph.commands import END
 from actorgraph.errors import CheckpointNotFoundError, GraphConfigError
 from actorgraph.store.reading import Position
 from actorgraph.store.records import Address, checkpoint_config
+from actorgraph.store.timeline import Timeline
 
 
 class History(Running[State]):
@@ -60,7 +62,7 @@ class History(Running[State]):
                 yield snapshot
 
     def update_state(self, config: Config, values: Any, as_node: str | None = None) -> dict[str, Any]:
-        """Add a checkpoint as if `as_node`, by default the last to run, had returned `values`.
+        """Add a checkpoint with `values` written: as if `as_node` had returned them, or else as a correction.
 
         Returns its config. From an old checkpoint, that forks the thread.
         """
@@ -138,6 +140,22 @@ class TimeTravel:
 
     def fork_at(self, step: int, new_thread_id: Any) -> dict[str, Any]:
         """Copy a step into a new thread, and return that thread's config. Nothing is run."""
-        config = checkpoint_config(Address(configs.thread_name(new_thread_id)), self._at(step).record.seq, {})
-        shells.finish(self._graph._revising(config, Revision(is_fork=True, from_thread=self._address.thread_id)))
+        thread_id, seq = self._address.thread_id, self._at(step).record.seq
+        lines, timeline = {"": seq}, Timeline(self._reader, self._address, seq, with_its_step=False)
+        for address in _own_histories(self._graph, self._address, ()):
+            if record := timeline.newest_of(address):
+                lines[address.ns] = record.seq
+        for ns, seq in lines.items():
+            config = checkpoint_config(Address(configs.thread_name(new_thread_id), ns), seq, {})
+            revision = Revision(is_fork=True, continue_at=END if ns else None, from_thread=thread_id)
+            shells.finish(self._graph._revising(config, revision))
         return {"configurable": {"thread_id": new_thread_id}}
+
+
+def _own_histories(graph: GraphBase[Any], address: Address, around: tuple[Any, ...]) -> Iterator[Address]:
+    """The lines of the `checkpointer=True` subgraphs, at any depth."""
+    for name, node in graph.topology.nodes.items():
+        if (child := node.subgraph or node.called) and child not in around:  # A graph may call itself.
+            if child.checkpointer is True:
+                yield address.of_call(name, None)
+            yield from _own_histories(child, address.of_call(name, None), (*around, child))

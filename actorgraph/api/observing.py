@@ -81,7 +81,7 @@ class Observing(Recovering[State]):
     def _read_reason(self, store: CheckpointActor, thread_id: str) -> Reason:
         misfit = None
         try:
-            self._check(self, Address(thread_id))
+            self._check(Address(thread_id))
         except ActorGraphError as error:
             misfit = str(error)
         return thread_reason(store, thread_id, graph=self.name, misfit=misfit)

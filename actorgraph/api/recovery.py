@@ -5,20 +5,17 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, get_args
 from weakref import WeakValueDictionary
 
+from actorgraph.actors.fitness import check_line
 from actorgraph.actors.guardian import Guardian
-from actorgraph.actors.planning import stored_plan
 from actorgraph.actors.request import Options, Request
-from actorgraph.actors.restoring import restore
 from actorgraph.actors.workers import free_depth, kept_loop, off_loop
 from actorgraph.api import configs
 from actorgraph.api.background import Run
 from actorgraph.api.base import GraphBase, State
 from actorgraph.api.configs import Config
 from actorgraph.api.history import History
-from actorgraph.api.snapshots import Viewer
 from actorgraph.api.supplies import Suppliers
 from actorgraph.errors import ActorGraphError, GraphConfigError
-from actorgraph.graph.topology import Topology
 from actorgraph.logs import log
 from actorgraph.store.reading import ThreadInfo, info_of, thread_id_of
 from actorgraph.store.records import MAX_RECOVERIES, Address, Head, Status
@@ -69,7 +66,7 @@ class Recovering(History[State]):
             if not every_graph and self._name_on(head) != self.name:
                 continue
             try:
-                self._check(self, Address(thread_id_of(head)))
+                self._check(Address(thread_id_of(head)))
             except ActorGraphError as error:
                 problems.append(ThreadProblem(thread_id_of(head), str(error)))
         return problems
@@ -86,21 +83,8 @@ class Recovering(History[State]):
         running = (head for head in store.reader.heads() if head.status == "running")
         return [thread_id_of(head) for head in running if self._name_on(head) not in others]
 
-    def _check(self, graph: GraphBase[Any], address: Address) -> None:
-        """Raise unless `graph` could continue the line at `address`, with the subgraphs that it is paused in."""
-        reader, topology = self._checkpoints("check_threads").reader, graph.topology
-        if (found := reader.find(address)) is None:
-            return
-        if fragments := found[1].notes.get("plan"):
-            plan = stored_plan(graph.guardian, graph.options, address, fragments)
-            topology = Topology(topology.blueprint().include(plan), topology.schema, topology, "planned")
-        restored = restore(reader, address, found[1], topology.schema, graph.options)
-        restored.amend(topology.schema)
-        restored.frame(topology, address.thread_id)
-        for task in Viewer(self._checkpoints(""), address, self).snapshot(found[1]).tasks if restored.next else ():
-            node = topology.nodes.get(task.name)
-            if task.state and task.result is None and node and (child := node.subgraph or node.called):
-                self._check(child, Address(address.thread_id, task.state["configurable"]["checkpoint_ns"]))
+    def _check(self, address: Address) -> None:
+        check_line(self._checkpoints("check_threads").reader, self, address, with_called=True)
 
     def recover(
         self,
@@ -147,7 +131,7 @@ class Recovering(History[State]):
                 head, _ = store.reader.head(address)
                 if head and head.status == "running":
                     request = self._recovery_request(head, suppliers)
-                    self._check(self, address)
+                    self._check(address)
                     request.claim, claim = claim, None
                     requests.append(request)
             except Exception as error:

@@ -184,10 +184,7 @@ class Viewer:
             self._may_have_calls = bool(self.address.ns) or self.reader.has_subgraphs(self.address)
         if name == START or not (graph or self._may_have_calls):
             return None
-        own = namespace_part(name) + ("" if graph and graph.checkpointer is True else f":{identity}")
-        above = self.address.ns.split("|") if self.address.ns else []
-        above = above if ":" in own else [part.partition(":")[0] for part in above]
-        address = Address(self.address.thread_id, "|".join((*above, own)))
+        address = self.address.of_call(name, None if graph and graph.checkpointer is True else identity)
         if not (graph or self.reader.head(address)[0]):
             return None
         config = {"configurable": {"thread_id": address.thread_id, "checkpoint_ns": address.ns}}

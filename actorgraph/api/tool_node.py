@@ -4,7 +4,8 @@ import asyncio
 import inspect
 import json
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 from actorgraph.actors.bodies import wait_for
@@ -58,16 +59,15 @@ class ToolNode:
         asker = None if is_calls else _last_of_model(history)
         calls = history if asker is None else asker.tool_calls
 
-        async def reply_to(position: int, call: ToolCall) -> Any:
-            if len(calls) > 1:
-                begin_strand(f"{position}:{call.get('id')}")
+        async def reply_to(name: str, call: ToolCall) -> Any:
+            begin_strand(name, is_alone=len(calls) == 1)
             try:
                 return await self._reply(call, asker, state, config)
             except (SystemExit, KeyboardInterrupt) as error:  # Out of an asyncio task, these would stop its loop.
                 return error
 
         # Every call ends before an error is raised, so that a retry never overlaps one.
-        replies = await asyncio.gather(*(reply_to(*each) for each in enumerate(calls)), return_exceptions=True)
+        replies = await asyncio.gather(*map(reply_to, _names_of(calls), calls), return_exceptions=True)
         if error := next((each for each in replies if isinstance(each, BaseException)), None):
             raise error
         return _as_update(replies, None if state is history and not is_calls else self._key)
@@ -97,6 +97,14 @@ def _history(state: Any, key: str) -> Any:
     if not messages:
         raise InvalidUpdateError(f"the state has no messages in {key!r}.\nName the history with messages_key=.")
     return messages
+
+
+def _names_of(calls: list[ToolCall]) -> Iterator[str]:
+    """By id, so that a call stays the same one when a person strikes out another. Some models repeat ids."""
+    seen: Counter[str] = Counter()
+    for call_id in (str(call.get("id")) for call in calls):
+        seen[call_id] += 1
+        yield f"{seen[call_id]}:{call_id}"
 
 
 def _last_of_model(history: list[Any]) -> Any:

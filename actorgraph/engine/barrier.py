@@ -34,6 +34,8 @@ class Frame(Struct):
     held: tuple[str, ...] = ()
     """Nodes that an edge has reached, and that wait for other work."""
     arrivals: Arrivals = {}
+    waited: tuple[str, ...] = ()
+    """Those of `next` that were held until now."""
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -127,7 +129,8 @@ def route(
     if len(reached) < 2 and not (jumps or frame.held or topology.waiters):
         return Frame(values, view, tuple(reached), frame.step + 1, (), arrivals)
     tasks, held = release(topology, reached, jumps, frame.held)
-    return Frame(values, view, tasks, frame.step + 1, held, arrivals)
+    waited = frame.held and tuple(name for name in frame.held if name not in held)
+    return Frame(values, view, tasks, frame.step + 1, held, arrivals, waited)
 
 
 def _own_view(schema: Schema, frame: Frame, task: Finished, done: Sequence[Finished], view: Values) -> Values:

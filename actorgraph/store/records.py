@@ -82,7 +82,9 @@ class Checkpoint(Struct, array_like=True):
     origin: tuple[str, Seq] | None = None
     """The enclosing graph's checkpoint whose values a base, and an input, are differences from."""
     is_directed: bool = False
-    """Whether a result chose `next`, by a `goto`, a route or a fallback, so that the edges alone would not give it."""
+    """Whether one node's edges alone would not give `next`: several tasks, a `goto`, a route or a fallback chose."""
+    waited: list[str] = []
+    """Those of `next` that an earlier step had reached."""
 
 
 class InNextCheckpoint(Struct, array_like=True, tag=4, gc=False):
@@ -193,6 +195,12 @@ class Address:
     def subgraphs(self, seq: int) -> bytes:
         """Sorts after the lines of subgraphs called before checkpoint `seq`, and before the rest."""
         return self.line + b"s" + seq.to_bytes(6)
+
+    def of_call(self, node: str, task: str | None) -> "Address":
+        """The line of the first subgraph that a task calls; with no task, of one that keeps its own history."""
+        above, own = self.ns.split("|") if self.ns else [], namespace_part(node)
+        parts = [*above, f"{own}:{task}"] if task else [*(part.partition(":")[0] for part in above), own]
+        return Address(self.thread_id, "|".join(parts))
 
     @property
     def inbox(self) -> bytes:

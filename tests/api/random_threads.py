@@ -110,10 +110,18 @@ class Player:
         snapshot, layers = self.graph.get_state(config), self.shape["layers"]
         # LangGraph runs a join that is due even after an update that stands in for it.
         due = {name for before, layer in pairwise(layers) if len(before) > 1 for name, _, _ in layer} & {*snapshot.next}
+        if snapshot.config == self.graph.get_state(CONFIG).config and len(snapshot.next) > 1:
+            due |= {*snapshot.next}  # An update as one of them would make LangGraph drop the others.
         names = [name for layer in layers for name, _, _ in layer if name not in due]
-        may_infer = snapshot.metadata["source"] == "loop"
+        # After a step of several tasks, LangGraph refuses an update that names no node.
+        may_infer = snapshot.metadata["source"] == "loop" and self._follows_one_task(snapshot)
+        if not names:
+            return None
         as_node = None if may_infer and rng.random() < 0.5 else rng.choice(names)
         return self.graph.update_state(config, {"log": [f"up{number}"]}, as_node)
+
+    def _follows_one_task(self, snapshot):
+        return len(self.graph.get_state(snapshot.parent_config).tasks) == 1
 
     def replay(self, rng, number):
         history = self.history()
@@ -129,16 +137,19 @@ class Player:
         """Change a subgraph that is paused now, at any depth, and go on."""
         lines = list(_paused_lines(self.graph.get_state(CONFIG, subgraphs=True)))
         if lines:
-            self.graph.update_state(rng.choice(lines), {"log": [f"up{number}"]})
+            line = rng.choice(lines)
+            snapshot = self.graph.get_state(line)
+            if snapshot.metadata["source"] != "loop" or self._follows_one_task(snapshot):
+                self.graph.update_state(line, {"log": [f"up{number}"]})
         return self.proceed(rng, number)
 
 
 def _paused_lines(snapshot):
     for task in snapshot.tasks:
         if task.state and task.state.next:
-            yield {
-                "configurable": {"thread_id": "t", "checkpoint_ns": task.state.config["configurable"]["checkpoint_ns"]}
-            }
+            ns = task.state.config["configurable"]["checkpoint_ns"]
+            if not any(each.result for each in task.state.tasks):  # LangGraph would run those again.
+                yield {"configurable": {"thread_id": "t", "checkpoint_ns": ns}}
             yield from _paused_lines(task.state)
 
 

@@ -1,9 +1,26 @@
 """A person corrects the state of a thread that waits for them. That must neither skip nor repeat anything."""
 
+import random
+from typing import Annotated
+
 import pytest
 
-from actorgraph import START, Command, InMemorySaver, ResumeError, Send, StateGraph, ToolNode, get_runtime, interrupt
-from tests.api.threads import Log, T, asks, chain, questions, says
+from actorgraph import (
+    END,
+    START,
+    Command,
+    EphemeralValue,
+    InMemorySaver,
+    MessagesState,
+    Migration,
+    ResumeError,
+    Send,
+    StateGraph,
+    ToolNode,
+    get_runtime,
+    interrupt,
+)
+from tests.api.threads import Log, T, asks, chain, questions, says, side_by_side
 
 
 def fail(state):
@@ -97,3 +114,179 @@ def test_each_tool_call_has_once_keys_of_its_own():
     graph.invoke(Command(resume="no"), T)
     replies = graph.invoke(Command(resume="no"), T)["messages"]
     assert ([each.content for each in replies], sorted(paid)) == (['[5, "no"]', '[7, "no"]'], [5, 7])
+
+
+def random_graph(rng, effects):
+    """Nodes that ask, fail, jump, fan out, wait and join. Each has an effect, and logs its name and its payload."""
+    names = [f"n{index}" for index in range(rng.randint(2, 6))]
+    builder = StateGraph(Log).add_edge(START, "n0")
+    for at, name in enumerate(names):
+        target = rng.choice(names[at + 1 :] or [None])
+        kind = rng.choice(["plain", "plain", "goto", "send", "fallback", "router"]) if target else "plain"
+
+        def node(state, runtime, kind=kind, target=target, does_ask=rng.random() < 0.5):  # noqa: B008
+            said = f"{runtime.node}{state.get('part', '')}"
+            runtime.once("effect", lambda: effects.append(said))
+            if does_ask and state.get("part") != 0:
+                interrupt(said)
+            if kind == "fallback":
+                raise ConnectionError
+            return Command(update={"log": [said]}, goto=target if kind == "goto" else ())
+
+        options = {"fallback": {"fallback": target}, "goto": {"destinations": [target]}}.get(kind, {})
+        builder.add_node(name, node, defer=rng.choice([None, None, None, True, False]), **options)
+        if kind in ("send", "router"):
+            answer = target if kind == "router" else [Send(target, {"part": part}) for part in range(2)]
+            builder.add_conditional_edges(name, lambda state, answer=answer: answer, [target])
+        sources = rng.sample(names[:at], min(at, rng.choice([1, 1, 2])))
+        for source in [sources] if len(sources) > 1 and rng.random() < 0.4 else sources:
+            builder.add_edge(source, name)
+    return builder.compile(InMemorySaver())
+
+
+def answer_to_the_end(seed, updates):
+    effects = []
+    graph = random_graph(random.Random(seed), effects)
+    result = graph.invoke({}, T)
+    while "__interrupt__" in result:
+        for _ in range(updates):
+            graph.update_state(T, {"note": 1})
+        asked = graph.invoke(None, T)["__interrupt__"]
+        result = graph.invoke(Command(resume={each.id: "yes" for each in asked}), T)
+    return result["log"], sorted(effects)
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_an_update_that_nothing_reads_changes_nothing(seed):
+    assert answer_to_the_end(seed, updates=1 + seed % 2) == answer_to_the_end(seed, updates=0)
+
+
+def test_a_router_sees_the_correction_and_a_deferred_node_waits_again():
+    builder = StateGraph(Log).add_sequence([("a", says("a")), ("b", says("b"))]).add_edge(START, "a")
+    builder.add_node("last", asks("done?"), defer=True).add_edge("a", "last").add_node("more", says("more"))
+    graph = builder.add_conditional_edges("b", lambda state: state.get("note", END), ["more", END]).compile(
+        InMemorySaver()
+    )
+    graph.invoke({}, T)
+    graph.update_state(T, {"note": "more"})
+    graph.invoke(None, T)
+    assert graph.invoke(Command(resume="yes"), T)["log"] == ["a", "b", "more", "yes"]
+
+
+def test_a_node_in_a_loop_keeps_its_recorded_effect():
+    paid = []
+
+    def pay(state, runtime):
+        runtime.once("pay", lambda: paid.append(len(state["log"])))
+        return {"log": [interrupt("again?")]}
+
+    builder = StateGraph(Log).add_node(pay).add_edge(START, "pay")
+    graph = builder.add_conditional_edges("pay", lambda state: state["log"][-1], ["pay", END]).compile(InMemorySaver())
+    graph.invoke({}, T)
+    graph.invoke(Command(resume="pay"), T)
+    graph.update_state(T, {"note": 1})
+    graph.invoke(Command(resume=END), T)
+    assert paid == [0, 1]
+
+
+def test_a_correction_lies_over_what_a_finished_sibling_wrote():
+    class State(MessagesState):
+        note: str
+
+    calls = []
+
+    def draft(state):
+        calls.append(1)
+        return {"messages": {"role": "assistant", "content": "wrong", "id": "m"}, "note": "wrong"}
+
+    builder = StateGraph(State).add_node(draft).add_node("ask", lambda state: interrupt("ok?") and None)
+    graph = builder.add_parallel_edges(START, ["draft", "ask"]).compile(InMemorySaver())
+    graph.invoke({}, T)
+    graph.update_state(T, {"messages": {"role": "assistant", "content": "right", "id": "m"}, "note": "right"})
+    result = graph.invoke(Command(resume="yes"), T)
+    assert ([each.content for each in result["messages"]], result["note"], calls) == (["right"], "right", [1])
+
+
+def test_a_corrected_subgraph_hands_back_each_write_once():
+    graph = chain(InMemorySaver(), sub=side_by_side(a=says("a"), ask=asks("ok?")))
+    graph.invoke({}, T)
+    graph.update_state(graph.get_state(T).tasks[0].state, {"log": ["edit"]})
+    assert graph.invoke(Command(resume="yes"), T)["log"] == ["a", "edit", "yes"]
+
+
+def test_a_correction_keeps_what_was_written_for_the_paused_step_alone():
+    class State(Log):
+        hint: Annotated[str, EphemeralValue]
+
+    write, read = lambda state: {"hint": "psst"}, lambda state: {"log": [interrupt("ok?"), state["hint"]]}
+    graph = chain(InMemorySaver(), State, write=write, read=read)
+    graph.invoke({}, T)
+    graph.update_state(T, {"log": ["edit"]})
+    assert graph.invoke(Command(resume="yes"), T) == {"log": ["edit", "yes", "psst"]}
+
+
+def test_a_correction_keeps_a_task_that_a_caller_added():
+    graph = guarded(says("checked"), {"destinations": ["extra"]}).add_node("extra", asks("extra?"))
+    graph = graph.add_edge("check", "human").compile(InMemorySaver())
+    graph.invoke({}, T)
+    graph.invoke(Command(goto="extra"), T)
+    graph.update_state(T, {"note": 1})
+    assert questions(graph.invoke(None, T)).keys() == {"pay?", "extra?"}
+
+
+def test_standing_in_for_one_approval_leaves_the_other_to_be_given():
+    builder = StateGraph(Log).add_node("legal", asks("legal?")).add_node("money", asks("money?"))
+    builder.add_node("ship", says("shipped")).add_parallel_edges(START, ["legal", "money"]).add_edge("legal", "ship")
+    graph = builder.compile(InMemorySaver())
+    graph.invoke({}, T)
+    edited = graph.update_state(T, {"log": ["by hand"]}, as_node="legal")
+    assert (graph.get_state(T).next, graph.get_state(edited).values) == (("money",), {"log": ["by hand"]})
+    assert graph.invoke(Command(resume="yes"), T)["log"] == ["by hand", "yes", "shipped"]
+
+
+def test_standing_in_for_a_fanned_out_node_keeps_its_finished_tasks():
+    builder = StateGraph(Log).add_node("work", lambda part: {"log": [interrupt("?") if part == 1 else part]})
+    builder.add_conditional_edges(START, lambda state: [Send("work", part) for part in range(3)])
+    graph = builder.compile(InMemorySaver())
+    graph.invoke({}, T)
+    graph.update_state(T, {"log": ["by hand"]}, as_node="work")
+    assert graph.invoke(None, T)["log"] == [0, 2, "by hand"]
+
+
+def test_an_approval_of_what_a_subgraph_asked_before_its_correction_does_not_count():
+    graph = chain(InMemorySaver(), sub=chain(pay=lambda state: {"log": [interrupt(f"pay {state['note']}?")]}))
+    old = questions(graph.invoke({"note": 5}, T))["pay 5?"]
+    graph.update_state(graph.get_state(T).tasks[0].state, {"note": 5000})
+    assert list(questions(graph.invoke(Command(resume={old: "yes"}), T))) == ["pay 5000?"]
+
+
+@pytest.mark.parametrize("kept", [["pay"], ["pay", "ask"]])
+def test_striking_out_or_moving_a_tool_call_repeats_no_other(kept):
+    paid = []
+
+    def pay():
+        get_runtime().once("pay", lambda: paid.append(1))
+
+    def ask():
+        return interrupt("sure?")
+
+    def calling(names):
+        calls = [{"id": name, "name": name, "args": {}} for name in names]
+        return {"messages": [{"role": "assistant", "tool_calls": calls}]}
+
+    graph = StateGraph().add_node(ToolNode([pay, ask])).add_edge(START, "tools").compile(InMemorySaver())
+    graph.invoke(calling(["ask", "pay"]), T)
+    graph.update_state(T, calling(kept))
+    graph.invoke(None, T)
+    assert paid == [1]
+
+
+@pytest.mark.parametrize("migrations", [{}, {1: Migration(rename_nodes={"old": "new"})}])
+def test_a_thread_can_be_corrected_after_its_last_node_is_gone(migrations):
+    saver = InMemorySaver()
+    chain(saver, old=says("a"), ask=asks("ok?")).invoke({}, T)
+    options = {"version": 1 + len(migrations), "migrations": migrations}
+    graph = chain(saver, options=options, new=says("a"), ask=asks("ok?"))
+    graph.update_state(T, {"note": 1})
+    assert "after update_state" in graph.why("t")
+    assert graph.invoke(Command(resume="yes"), T) == {"log": ["a", "yes"], "note": 1}

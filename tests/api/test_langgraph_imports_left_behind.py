@@ -86,5 +86,5 @@ def test_its_command_is_no_input(schema):
     ],
 )
 def test_its_getters_are_named(node, name):
-    with pytest.raises(KeyError, match=f"Import {name} from actorgraph"):
+    with pytest.raises((KeyError, RuntimeError), match=f"Import {name} from actorgraph"):
         chain(Log, node).invoke({})

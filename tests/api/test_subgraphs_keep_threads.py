@@ -2,7 +2,17 @@ import asyncio
 
 import pytest
 
-from actorgraph import START, Command, GraphConfigError, InMemorySaver, LmdbSaver, Send, StateGraph, interrupt
+from actorgraph import (
+    START,
+    Command,
+    GraphConfigError,
+    IncompatibleThreadError,
+    InMemorySaver,
+    LmdbSaver,
+    Send,
+    StateGraph,
+    interrupt,
+)
 from tests.api.threads import Log, T, asks, before, chain, entries, questions, says, side_by_side
 
 EACH_DURABILITY = pytest.mark.parametrize("durability", ["sync", "async", "exit"])
@@ -197,3 +207,25 @@ def test_a_streamed_namespace_addresses_the_childs_state():
     namespace = next(ns for ns, chunk in list(graph.stream({}, T, subgraphs=True)) if "i1" in chunk)
     assert [part.partition(":")[0] for part in namespace] == ["middle", "inner"]
     assert "|".join(namespace) == innermost(graph).config["configurable"]["checkpoint_ns"]
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_copy_of_a_thread_has_its_childs_history_as_it_then_was(is_nested):
+    child = counting(True)
+    graph = chain(InMemorySaver(), child=chain(inner=child) if is_nested else child)
+    counts = [graph.invoke({}, T)["note"] for _ in range(3)]
+    travel = graph.time_travel("t")
+    for turn, snapshot in enumerate(each for each in travel.steps() if each.next == ("child",)):
+        copy = travel.fork_at(snapshot.metadata["step"], f"copy-{turn}")
+        assert [graph.invoke(given, copy)["note"] for given in (None, {})] == [counts[turn], counts[turn] + 1]
+
+
+def test_an_answer_for_a_child_that_no_longer_fits_changes_nothing():
+    saver = InMemorySaver()
+    old, new = (chain(saver, middle=chain(child=chain(**{name: asks("ok?")}))) for name in ("ask", "renamed"))
+    old.invoke({}, T)
+    stored = entries(saver)
+    with pytest.raises(IncompatibleThreadError, match=r"in subgraph 'child'.*'ask'"):
+        new.invoke(Command(resume="yes"), T)
+    assert entries(saver) == stored
+    assert old.invoke(Command(resume="no"), T) == {"log": ["no"]}

@@ -84,14 +84,13 @@ def test_standing_in_for_a_paused_task_keeps_its_siblings_work():
     assert (graph.get_state(T).values["log"], graph.get_state(T).next) == (["a", "by hand"], ())
 
 
-def test_an_update_leaves_a_join_that_is_due():
+@pytest.mark.parametrize("as_node", [None, "a"])
+def test_an_update_leaves_a_join_that_is_due(as_node):
     builder = StateGraph(Log).add_node("a", says("a")).add_node("b", says("b")).add_node("j", says("j"))
     builder.add_edge(START, "a").add_edge(START, "b").add_edge(["a", "b"], "j")
     graph = builder.compile(InMemorySaver(), interrupt_before=["j"])
     graph.invoke({}, T)
-    with pytest.raises(InvalidUpdateError, match="as_node"):
-        graph.update_state(T, {"log": ["whose?"]})
-    graph.update_state(T, {"log": ["edit"]}, as_node="a")
+    graph.update_state(T, {"log": ["edit"]}, as_node=as_node)
     assert graph.invoke(None, T)["log"] == ["a", "b", "edit", "j"]
 
 

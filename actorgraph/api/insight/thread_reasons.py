@@ -8,7 +8,7 @@ from actorgraph.api.insight.wording import Reason, cause, count, encodable, list
 from actorgraph.commands import START
 from actorgraph.store.checkpointer import SharedCheckpointer
 from actorgraph.store.reading import Position, StoreReader
-from actorgraph.store.records import MAX_RECOVERIES, Address, Head
+from actorgraph.store.records import MAX_RECOVERIES, Address, Checkpoint, Head
 from actorgraph.store.tasks import Memory
 
 _short = reprlib.Repr()
@@ -56,7 +56,7 @@ def thread_reason(
     elif head.status == "running":
         kind, text = "crashed", _left_unfinished(store, head, _place(step, tasks), owner)
     else:
-        kind, text = _at_rest(head, step, tasks, quotes)
+        kind, text = _at_rest(head, position.record, tasks, quotes)
     whose = f" of graph {owner!r}" if owner else ""
     stop = "" if text.endswith((".", "?")) else "."
     return Reason(kind, encodable(f"Thread {thread_id!r}{whose} {text}{stop}"))
@@ -89,8 +89,8 @@ def _left_unfinished(store: CheckpointActor, head: Head, place: str, owner: str 
     return f"was left unfinished {place} by a crash, a close or a failed commit; {remedy}"
 
 
-def _at_rest(head: Head, step: int, tasks: list[tuple[str, Memory]], quotes: bool) -> Reason:
-    ago = span(time.time() - head.updated)
+def _at_rest(head: Head, record: Checkpoint, tasks: list[tuple[str, Memory]], quotes: bool) -> Reason:
+    ago, step = span(time.time() - head.updated), record.step
     if head.status == "done":
         return Reason("done", f"finished {ago} ago, after step {step}; new input starts its next turn")
     if head.status == "failed":
@@ -100,7 +100,8 @@ def _at_rest(head: Head, step: int, tasks: list[tuple[str, Memory]], quotes: boo
     if head.status == "cancelled":
         return Reason("cancelled", f"was cancelled {ago} ago {_place(step, tasks)}; {_CONTINUE}")
     if not head.questions:
-        return Reason("gate", f"has been paused for {ago} at a gate {_place(step, tasks)}; {_CONTINUE}")
+        why = {"update": "after update_state", "fork": "after a fork"}.get(record.source, "at a gate")
+        return Reason("gate", f"has been paused for {ago} {why} {_place(step, tasks)}; {_CONTINUE}")
     asked = [(name, each) for name, memory in tasks for each in memory.interrupts]
     what = "an answer" if len(head.questions) == 1 else count(len(head.questions), "answer")
     to = f" to {listed(name for name, _ in asked)}" if asked else ""
