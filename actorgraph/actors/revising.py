@@ -118,7 +118,7 @@ class _Update:
     def _follow(self, name: str, result: Result) -> Sequence[Done]:
         """The node's edges choose the next tasks afresh. What had only waited its turn goes back to waiting."""
         restored, nodes = self.restored, self.topology.nodes
-        self.journal.inherited = Inheritance(restored, with_results=False)
+        self.journal.inherited = Inheritance(restored, is_same_step=False)
         waited = (each for each in restored.waited if each in nodes)
         restored.held += tuple(each for each in waited if name in self.last_ran or nodes[each].defer)
         return (Done(name, replace(result, goto=(*result.goto, *_keep_joins(self.topology, restored, name)))),)
@@ -126,7 +126,7 @@ class _Update:
     def _keep_step(self, name: str, result: Result) -> Sequence[Done]:
         """The same step follows the update, and its finished tasks stay finished."""
         self._write_first({key for update in result.writes for key in update})
-        self.journal.inherited = Inheritance(self.restored, with_results=True)
+        self.journal.inherited = Inheritance(self.restored, is_same_step=True)
         writes = self._with_ephemerals(result).writes
         return (Done(name, Result(writes, (*self.restored.next, *result.goto), follow_edges=False)),)
 
