@@ -55,7 +55,9 @@ def continue_thread(run: "Supervisor", journal: Journal, found: Found) -> Sequen
     stored = replace(restored)
     if orders.writes or orders.goto:
         _add_orders(run, restored, orders)
-        changed.append(AMENDMENT)
+        schema = run.topology.schema
+        replaced = {key for update in orders.writes for key in update if not schema.channel(key).reduces}
+        changed += [AMENDMENT, *restored.override(replaced)]  # Or their barrier would undo the correction.
     restored.amend(run.topology.schema)
     run.frame = restored.frame(run.topology, journal.address.thread_id, is_amended=bool(orders.writes))
     run.memories = restored.memories
@@ -139,7 +141,7 @@ def _add_orders(run: "Supervisor", restored: Restored, orders: Result) -> None:
 def _memories_in_replay(found: Found, restored: Restored) -> dict[int, Memory]:
     """A replay forgets its step, unless it is a subgraph's: then the siblings keep their results."""
     if not found.deeper:
-        return {}
+        return restored.settled()
     kept = {index: Memory(each.result) for index, each in restored.memories.items() if each.result}
     parts, record = found.deeper[0][0].split("|"), restored.position.record
     wanted = parts[-2] if parts[-1].isdigit() else parts[-1]

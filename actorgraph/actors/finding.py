@@ -61,7 +61,8 @@ class Finder:
             found.line.tip = None
             return found
         position = self._named(found, path) if path else self._newest(found.line)
-        found.restored = restore(self.reader, found.source, position, self.run.topology.schema, self.run.options)
+        schema, options = self.run.topology.schema, self.run.options
+        found.restored = restore(self.reader, found.source, position, schema, options, is_open=not found.is_replay)
         record = position.record
         if record.origin and found.is_own and not self.run.parent_task:
             ns, seq = record.origin

@@ -54,6 +54,8 @@ class Guardian:
     def _reset(self) -> None:
         self._lock = threading.RLock()
         self.metrics = MetricsActor()
+        self._paused: dict[str, list[Node]] = {}
+        """By the name of each paused node, those that it has replaced, whose tasks wait too."""
         self.runs: dict[Supervisor, None] = {}
         self.idle = threading.Event()
         """Set when the last run of a closed graph ends."""
@@ -77,11 +79,12 @@ class Guardian:
         with self._lock:
             if node.actor is not None:  # Another thread was first.
                 return self.actor_of(node)
+            actor.admission.paused = node.name in self._paused and node.origin != "planned"
             node.actor = actor
             if node.call.is_stateful:
                 self._stateful.add(actor)
             if node.origin != "planned" and not self._is_current(node):
-                self.dismiss(node)  # A run was already on its way to it when it was removed.
+                self._supersede(node)  # A run was already on its way to it when it was removed.
         return actor
 
     def _is_current(self, node: Node) -> bool:
@@ -96,11 +99,31 @@ class Guardian:
             self.edits += 1
             for name, node in old.nodes.items():
                 if node.actor and new.nodes.get(name) is not node and not self._is_current(node):
-                    self.dismiss(node)
+                    self._supersede(node)
             for name in old.nodes.keys() - new.nodes.keys():
+                self._lift_pause(name)
                 self.metrics.nodes.pop(name, None)
         log("info", "graph edited", graph=self.setting.name, version=new.version)
         return new
+
+    def set_paused(self, name: str, is_paused: bool) -> NodeActor:
+        """Note a pause, which outlasts a replacement of the node. Returns the actor that must be told."""
+        with self._lock:
+            if is_paused:
+                self._paused.setdefault(name, [])
+            else:
+                self._lift_pause(name)
+            return self.actor_of(self.topology.nodes[name])
+
+    def _lift_pause(self, name: str) -> None:
+        for node in self._paused.pop(name, ()):
+            self.dismiss(node)
+
+    def _supersede(self, node: Node) -> None:
+        if node.name in self._paused:
+            self._paused[node.name].append(node)
+        else:
+            self.dismiss(node)
 
     def dismiss(self, node: Node) -> None:
         """Let the actor of a node that is gone finish its tasks, and stop."""

@@ -40,6 +40,7 @@ class Cause(Struct):
     source: Source
     ran: list[str] = []
     is_directed: bool = False
+    settled: list[int] = []
 
 
 class Journal:
@@ -133,7 +134,9 @@ class Journal:
     def fork(self, frame: Frame, origin: Restored, status: Status) -> None:
         """Add the first checkpoint of a new timeline."""
         self.note_metadata()
-        self._record(frame, Cause("fork", list(origin.ran), origin.position.record.is_directed), status)
+        record = origin.position.record
+        settled = [index for index in record.settled if index in origin.memories]
+        self._record(frame, Cause("fork", list(origin.ran), record.is_directed, settled), status)
 
     def _record(self, frame: Frame, cause: Cause, status: Status) -> None:
         with self._lock:
@@ -180,12 +183,15 @@ class Journal:
         record.held, record.waited, record.parents = list(frame.held), list(frame.waited), self.parents
         if frame.arrivals:
             record.arrivals = [([*j.sources], j.target, sorted(seen)) for j, seen in frame.arrivals.items()]
+        heirs = dict(self.inherited.heirs(frame)) if self.inherited else {}
+        if heirs or cause.settled:
+            record.settled = cause.settled or [index for index, memory in heirs.items() if memory.result]
         origin: Values = {}
         if self.origin:
             record.origin, origin = (self.origin[0], self.origin[1].record.seq), self.origin[1].values
         position = self.line.append(record, values, self.notes, frame.next, origin, untracked)
         self.parent = record.seq
-        for index, memory in self.inherited.heirs(frame.next) if self.inherited else ():
+        for index, memory in heirs.items():
             self.annotate(position, index, memory)
 
     def _note_structure(self, topology: Topology) -> None:

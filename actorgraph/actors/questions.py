@@ -82,7 +82,7 @@ def reopened_questions(reader: StoreReader, address: Address, head: Head) -> dic
     return {
         _first_question(address, newest, at): Reopened(at, firsts[name])
         for at, name in enumerate(newest.next)
-        if type(name) is str and firsts.get(name) in unanswered
+        if type(name) is str and at not in newest.settled and firsts.get(name) in unanswered
     }
 
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from actorgraph.actors.request import Migration, Options
 from actorgraph.commands import START, Send
 from actorgraph.engine.barrier import Done, Frame, Target, name_of_target
+from actorgraph.engine.joins import carried
 from actorgraph.errors import IncompatibleThreadError, nearest
 from actorgraph.graph.parts import Join
 from actorgraph.graph.topology import Topology
@@ -50,6 +51,26 @@ class Restored(Struct):
         amendment = self.memories.get(AMENDMENT)
         return self.next + (amendment.result.goto if amendment and amendment.result else ())
 
+    def settled(self) -> dict[int, Memory]:
+        """The results that belong to the checkpoint itself, and so outlast a replay of its step."""
+        kept = ((index, self.memories.get(index)) for index in self.position.record.settled)
+        return {index: Memory(each.result, version=each.version) for index, each in kept if each and each.result}
+
+    def begin_afresh(self) -> None:
+        """For a fork: forget what the step has done, but not what callers have added to it."""
+        self.memories = self.settled() | {index: each for index, each in self.memories.items() if index == AMENDMENT}
+
+    def override(self, keys: Collection[str]) -> list[int]:
+        """Drop what finished tasks wrote to these keys. Returns the indexes of the tasks that had."""
+        changed = []
+        for index, memory in self.memories.items():
+            result = memory.result
+            if result and index != AMENDMENT and any(key in update for update in result.writes for key in keys):
+                writes = tuple({key: update[key] for key in update if key not in keys} for update in result.writes)
+                memory.result = replace(result, writes=writes)
+                changed.append(index)
+        return changed
+
     def finished(self) -> list[Done]:
         """The tasks of the open step that have their results."""
         results = ((target, self.memories.get(index)) for index, target in enumerate(self.next))
@@ -85,12 +106,18 @@ class Restored(Struct):
                 f"the stored state of thread {thread_id!r} does not fit the schema: {error}\n"
                 "Compile with a higher version, and a migration that mends it."
             ) from error
-        arrivals = {join: names for join, names in self.arrivals.items() if join in topology.joins}
-        return Frame(self.values, view, self.next, self.step, self.held, arrivals, self.waited)
+        met: list[str] = []  # The joins that waited only for nodes that have since been removed.
+        arrivals = carried(self.arrivals, topology, met)
+        return Frame(self.values, view, self.next, self.step, (*self.held, *met), arrivals, self.waited)
 
 
-def restore(reader: StoreReader, address: Address, position: Position, schema: Schema, options: Options) -> Restored:
-    """Reads the store. Raises if the checkpoint's version cannot be brought to this one."""
+def restore(
+    reader: StoreReader, address: Address, position: Position, schema: Schema, options: Options, *, is_open: bool = True
+) -> Restored:
+    """Reads the store. Raises if the checkpoint's version cannot be brought to this one.
+
+    While its step `is_open`, the results of finished tasks count, until `keep` says otherwise.
+    """
     record = position.record
     arrivals = {Join(tuple(sources), target): set(seen) for sources, target, seen in record.arrivals}
     memories, next = reader.memories(address, position), reader.next_of(position)
@@ -101,7 +128,7 @@ def restore(reader: StoreReader, address: Address, position: Position, schema: S
     migrations = _migrations_from(version, options, address.thread_id)
     if record.source == "input" and record.step < 0:
         migrations = renames_only(migrations)  # Before its first input, a thread has no state to convert.
-    restored = _fitted(address, stored, migrations, schema, ())
+    restored = _fitted(address, stored, migrations, schema, memories if is_open else ())
     if any(each.state for each in migrations.values()):
         restored.refit = partial(_fitted, address, stored, migrations, schema)
     return restored

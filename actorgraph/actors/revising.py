@@ -15,6 +15,7 @@ from actorgraph.commands import END, START
 from actorgraph.engine.barrier import Done, Frame, name_of_target, resolve
 from actorgraph.errors import InvalidUpdateError, nearest
 from actorgraph.graph.topology import Topology
+from actorgraph.state.channels import Values
 from actorgraph.state.results import Result
 from actorgraph.store.records import AMENDMENT
 from actorgraph.store.tasks import Memory
@@ -44,8 +45,8 @@ def revise(run: "Supervisor", journal: Journal, found: Found, revision: Revision
         _fork(run, journal, restored, revision, result)
         return ()
     journal.note(last_ran=list(found.last_ran))  # Or each of many updates would search back past all the others.
-    if not found.is_newest:  # A fork begins its step afresh.
-        restored.memories = {index: each for index, each in restored.memories.items() if index == AMENDMENT}
+    if not found.is_newest:
+        restored.begin_afresh()
     update = _Update(run, journal, restored, found.last_ran)
     if name == END:
         done = update.end(result)
@@ -70,25 +71,24 @@ class _Update:
     def correct(self, result: Result) -> Sequence[Done]:
         """The tasks that are due stay due, unless the routers of the last node may now choose others."""
         restored = self.restored
-        is_half_done = 0 < len(self.finished) < len(restored.due)
-        is_routed = not (restored.position.record.is_directed or is_half_done or restored.due != restored.next)
+        is_routed = not (restored.position.record.is_directed or self.finished or restored.due != restored.next)
         last, *others = self.last_ran or (START,)
         is_known = not others and (last in self.topology.nodes or last == START)
-        self._keep_results(self.finished if is_half_done else ())
-        if is_known and (is_routed or result.is_directed):
+        self._keep_results(self.finished)
+        if is_known and (is_routed or (result.is_directed and not self.finished)):
             return self._follow(last, self._with_ephemerals(result))
         return self._keep_step(last if is_known else START, result)
 
     def stand_in(self, name: str, result: Result) -> Sequence[Done]:
-        """For the node's unfinished tasks, if it has any. The step ends unless another task is unfinished."""
+        """For the node's unfinished tasks. The step ends unless another task is unfinished."""
         restored = self.restored
         own = {index for index, each in enumerate(restored.due) if name_of_target(each) == name}
-        replaced = own - self.finished or own
+        self._keep_results(self.finished)
+        if not (replaced := own - self.finished):
+            return self._keep_step(name, result)
         first = min(replaced)
-        if first not in self.finished:  # History shows the update as that task's result.
-            memory = restored.memories.get(first) or Memory()
-            self.journal.annotate(restored.position, first, replace(memory, result=result))
-        self._keep_results(self.finished - replaced)
+        shown = replace(restored.memories.get(first) or Memory(), result=result)
+        self.journal.annotate(restored.position, first, shown)  # History shows the update as that task's result.
         if len(self.finished | replaced) == len(restored.next):
             return [*restored.finished(), Done(name, result)]
         resolve(self.topology, name, result.goto)
@@ -104,9 +104,10 @@ class _Update:
     def end(self, result: Result) -> Sequence[Done]:
         """Drop every task that is due, and keep the writes of those that have finished."""
         self._keep_results(self.finished)
-        self.restored.held = ()
-        done = (*self.restored.finished(), Done(START, result))
-        return [Done(each.name, Result(each.result.writes, follow_edges=False)) for each in done]
+        restored = self.restored
+        self._apply([update for task in restored.finished() for update in task.result.writes])
+        restored.held = ()
+        return (Done(START, Result(result.writes, follow_edges=False)),)
 
     def _keep_results(self, indexes: Collection[int]) -> None:
         restored = self.restored
@@ -132,16 +133,19 @@ class _Update:
 
     def _write_first(self, keys: set[str]) -> None:
         """Apply what finished tasks wrote to these keys now, or their barrier would undo the update."""
-        restored, moved = self.restored, []
-        folded = [key for key in keys if self.schema.channel(key).reduces]
-        for index in sorted(self.finished & restored.memories.keys()):
-            if result := restored.memories[index].result:
-                moved += [{key: update[key]} for update in result.writes for key in folded if key in update]
-                result.writes = tuple({key: each[key] for key in each if key not in keys} for each in result.writes)
-        updates = [(START, update) for update in moved]
-        restored.values = self.schema.reduce(restored.values, updates, restored.step, expire=False)
+        updates = (update for task in self.restored.finished() for update in task.result.writes)
+        self._apply([{key: update[key] for key in keys & update.keys()} for update in updates])
+        self.restored.override(keys)
+
+    def _apply(self, updates: list[Values]) -> None:
+        """As one step's writes, but where a key takes one writer the last wins: a conflict may be why it stopped."""
+        restored, channel = self.restored, self.schema.channel
+        last = {key: value for update in updates for key, value in update.items() if channel(key).one_writer}
+        writes = (*({key: update[key] for key in update if key not in last} for update in updates), last)
+        step = [(START, update) for update in writes]
+        restored.values = self.schema.reduce(restored.values, step, restored.step, expire=False)
         if self.run.written is not None:
-            self.run.note_writes([Done(START, Result(tuple(moved)))])
+            self.run.note_writes([Done(START, Result(writes))])
 
     def _with_ephemerals(self, result: Result) -> Result:
         """The step that they were written for is still to run."""
@@ -169,9 +173,12 @@ def _keep_joins(topology: Topology, restored: Restored, acting: str) -> list[str
 
 def _fork(run: "Supervisor", journal: Journal, restored: Restored, revision: Revision, result: Result) -> None:
     schema = run.topology.schema
-    restored.keep([AMENDMENT])
+    restored.begin_afresh()
+    restored.keep(restored.memories.keys())
     restored.amend(schema)
+    restored.override({key for update in result.writes for key in update})
     if revision.continue_at is not None:
+        restored.memories = {}
         restored.next = tuple(resolve(run.topology, START, revision.continue_at))
         restored.held = restored.waited = ()
     for update in result.writes:
@@ -180,4 +187,5 @@ def _fork(run: "Supervisor", journal: Journal, restored: Restored, revision: Rev
         restored.values = schema.reduce(values, [(START, update)], restored.step, expire=False)
     frame = restored.frame(run.topology, journal.address.thread_id, is_amended=bool(result.writes))
     run.frame = replace(frame, step=restored.step + 1)
+    journal.inherited = Inheritance(restored, is_same_step=True)
     journal.fork(run.frame, restored, "paused" if frame.next else "done")

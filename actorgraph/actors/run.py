@@ -193,6 +193,8 @@ class RunActor(Actor):
 
     def closed_error(self) -> GraphClosedError:
         remedy = "recover() continues its thread." if self.journal else "Give close() a longer timeout."
+        if self.journal and not self.journal.is_touched:
+            remedy = "It had changed nothing, so make the call again."
         return GraphClosedError(f"graph {self.name!r} was closed before the run finished.\n{remedy}")
 
     def callers(self) -> Iterator[Task]:

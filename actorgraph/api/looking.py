@@ -19,7 +19,7 @@ from actorgraph.graph.drawings import draw
 from actorgraph.graph.parts import Edge, Node
 from actorgraph.graph.picture import picture_of
 from actorgraph.graph.policies import NodePolicy
-from actorgraph.graph.validation import remarks
+from actorgraph.graph.validation import remarks, unreachable_nodes
 from actorgraph.state.channels import Values
 from actorgraph.state.results import NOTHING, as_targets, read_result
 
@@ -135,5 +135,7 @@ class Looking(GraphBase[State]):
         defaults = asdict(Options())
         options = {name: value for name, value in asdict(self.options).items() if value != defaults[name]}
         options |= {"strict_channels": self.topology.schema.strict_channels, "context_schema": self.context_schema}
+        if any(unreachable_nodes(self.topology)):  # An edit may leave some.
+            options["allow_unreachable"] = True
         registry = registry or self.options.registry
         return write_definition(self.topology, name=self.name, registry=registry, options=options, format=format)

@@ -12,12 +12,14 @@ class Operating(Looking[State]):
 
     def pause_node(self, node: str) -> None:
         """Start none of the node's tasks until `resume_node`. They wait, and those running finish."""
-        actor = self._actor(node)
-        actor.ask(actor.set_paused, True)
+        self._set_paused(node, is_paused=True)
 
     def resume_node(self, node: str) -> None:
-        actor = self._actor(node)
-        actor.ask(actor.set_paused, False)
+        self._set_paused(node, is_paused=False)
+
+    def _set_paused(self, node: str, *, is_paused: bool) -> None:
+        actor = self.guardian.set_paused(self._node(node).name, is_paused)
+        actor.ask(actor.set_paused, is_paused)
 
     def open_circuit(self, node: str) -> None:
         """Hold the node's circuit open, with no probes, until `reset_circuit`."""

@@ -91,7 +91,6 @@ class Viewer:
     def _live_snapshot(self, head: Head, position: Position, subgraphs: bool) -> StateSnapshot:
         restored = restore(self.reader, self.address, position, self._schema, self._options(position))
         if restored.memories:
-            restored.keep(restored.memories.keys())
             restored.amend(self._schema)
         tasks, unfinished, values = [], [], restored.values
         for index in self._graph_order(restored):
@@ -136,7 +135,7 @@ class Viewer:
         """The past stays readable: where a migration's function fails on it, it is shown unconverted, and says so."""
         options = self._options(position)
         try:
-            return restore(self.reader, self.address, position, self._schema, options), None
+            return restore(self.reader, self.address, position, self._schema, options, is_open=False), None
         except IncompatibleThreadError as error:
             options = replace(options, migrations=renames_only(options.migrations))
             return restore(self.reader, self.address, position, self._schema, options), {"migration_error": str(error)}

@@ -60,6 +60,8 @@ def inspect_call(fn: Any, role: str, arguments: int = 1, extras: frozenset[str] 
 def inspect_handler(fn: Any) -> Call:
     """An error handler, which takes the error second, or as `error` among its extras, or not at all."""
     role = "the error_handler"
+    if isinstance(fn, type):
+        raise GraphConfigError(f"{role} is the class {fn.__name__}. Pass a function or an instance.")
     if not (EXTRAS.isdisjoint(_parameters(fn)[0][1:2]) and _takes_two(fn)):
         call = inspect_call(fn, role, extras=EXTRAS | {"error"})
         return Call(fn, call.is_async, wants=call.wants)

@@ -14,7 +14,7 @@ def validate(topology: Topology, *, allow_cycles: bool, allow_unreachable: bool,
     """Raise `GraphConfigError` with all faults, and with those in `also`."""
     faults = [*_missing_entry(topology), *_unknown_nodes(topology), *_misplaced_policies(topology), *also]
     if not allow_unreachable:
-        faults += _unreachable_nodes(topology)
+        faults += unreachable_nodes(topology)
     if not allow_cycles:
         faults += _endless_loops(topology)
     if faults:
@@ -29,7 +29,7 @@ def remarks(topology: Topology) -> list[str]:
         for target, times in Counter(targets).items()
         if times > 1
     ]
-    return [*repeats, *_unreachable_nodes(topology)]
+    return [*repeats, *unreachable_nodes(topology)]
 
 
 def _missing_entry(topology: Topology) -> Iterator[str]:
@@ -66,7 +66,7 @@ def _misplaced_policies(topology: Topology) -> Iterator[str]:
                 yield f"{name!r} asks for {extra!r}, which cannot reach an executor. Return data, or drop `executor`."
 
 
-def _unreachable_nodes(topology: Topology) -> Iterator[str]:
+def unreachable_nodes(topology: Topology) -> Iterator[str]:
     reachable = reached([START], topology.successors)
     if START in topology.successors and reachable.isdisjoint(topology.open_routers):
         for name in topology.nodes:

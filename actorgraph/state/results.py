@@ -199,9 +199,11 @@ class _Reading:
         elif type(update) is dict:
             entries = update.items()
         elif (mapping := _as_mapping(update)) is None:
+            subject, verb = (
+                ("the update has", "Pass") if self.node == START else (f"node {self.node!r} returned", "Return")
+            )
             raise InvalidUpdateError(
-                f"node {self.node!r} returned a {type(update).__name__}.\n"
-                "Return a dict of the keys to write, a Command, or None."
+                f"{subject} a {type(update).__name__}.\n{verb} a dict of the keys to write, a Command, or None."
             )
         elif type(mapping) is LentDict:
             entries = take_in(mapping).items()

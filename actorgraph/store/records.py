@@ -85,6 +85,8 @@ class Checkpoint(Struct, array_like=True):
     """Whether one node's edges alone would not give `next`: several tasks, a `goto`, a route or a fallback chose."""
     waited: list[str] = []
     """Those of `next` that an earlier step had reached."""
+    settled: list[int] = []
+    """The tasks of `next` that had finished before an update, which may have moved their writes into `values`."""
 
 
 class InNextCheckpoint(Struct, array_like=True, tag=4, gc=False):

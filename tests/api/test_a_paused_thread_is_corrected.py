@@ -11,6 +11,7 @@ from actorgraph import (
     Command,
     EphemeralValue,
     InMemorySaver,
+    InvalidUpdateError,
     MessagesState,
     Migration,
     ResumeError,
@@ -161,6 +162,21 @@ def test_an_update_that_nothing_reads_changes_nothing(seed):
     assert answer_to_the_end(seed, updates=1 + seed % 2) == answer_to_the_end(seed, updates=0)
 
 
+@pytest.mark.parametrize("seed", range(150, 250))
+def test_updates_and_forks_apply_each_write_once(seed):
+    graph, rng, edits = random_graph(random.Random(seed), []), random.Random(seed), []
+    result = graph.invoke({}, T)
+    while "__interrupt__" in result:
+        for _ in range(rng.randint(1, 2)):
+            edits.append(f"edit{len(edits)}")
+            point = graph.update_state(T, {"log": edits[-1:]})
+        if rng.random() < 0.5:
+            graph.invoke(Command(resume={each.id: "no" for each in graph.invoke(None, T)["__interrupt__"]}), T)
+        asked = (graph.fork_from(point) if rng.random() < 0.5 else graph.invoke(None, point))["__interrupt__"]
+        result = graph.invoke(Command(resume={each.id: "yes" for each in asked}), T)
+    assert sorted(result["log"]) == sorted(answer_to_the_end(seed, updates=0)[0] + edits)
+
+
 def test_a_router_sees_the_correction_and_a_deferred_node_waits_again():
     builder = StateGraph(Log).add_sequence([("a", says("a")), ("b", says("b"))]).add_edge(START, "a")
     builder.add_node("last", asks("done?"), defer=True).add_edge("a", "last").add_node("more", says("more"))
@@ -290,3 +306,103 @@ def test_a_thread_can_be_corrected_after_its_last_node_is_gone(migrations):
     graph.update_state(T, {"note": 1})
     assert "after update_state" in graph.why("t")
     assert graph.invoke(Command(resume="yes"), T) == {"log": ["a", "yes"], "note": 1}
+
+
+def charged_beside_a_question(calls):
+    def charge(state):
+        calls.append(1)
+        return {"log": ["charged"], "note": 100}
+
+    graph = side_by_side(InMemorySaver(), charge=charge, q=asks("ok?"))
+    graph.invoke({}, T)
+    return graph
+
+
+GOING_BACK = {
+    "fork_from": lambda graph, point: graph.fork_from(point) and T,
+    "replay": lambda graph, point: graph.invoke(None, point, durability="exit") and T,
+    "update": lambda graph, point: graph.update_state(point, None) and T,
+    "fork_at": lambda graph, point: graph.time_travel("t").fork_at(1, "copy"),
+    "twice": lambda graph, point: graph.fork_from(point) and graph.fork_from(T) and T,
+}
+
+
+@pytest.mark.parametrize("way", GOING_BACK)
+@pytest.mark.parametrize("as_node", [None, "charge"])
+def test_going_back_to_a_correction_keeps_it_and_doubles_nothing(way, as_node):
+    graph = charged_beside_a_question(calls := [])
+    point = graph.update_state(T, {"log": ["edit"], "note": 5}, as_node)
+    graph.invoke(Command(resume="first"), T)
+    config = GOING_BACK[way](graph, point)
+    graph.invoke(None, config)
+    assert graph.invoke(Command(resume="yes"), config) == {"log": ["charged", "edit", "yes"], "note": 5}
+    assert calls == [1]
+
+
+def test_an_update_with_an_answer_lies_over_what_a_finished_sibling_set():
+    graph = charged_beside_a_question([])
+    assert graph.invoke(Command(resume="yes", update={"note": 5}), T) == {"log": ["charged", "yes"], "note": 5}
+
+
+def test_mending_what_a_router_failed_on_runs_no_node_again():
+    calls = []
+    builder = StateGraph(Log).add_node("a", says("a", calls)).add_edge(START, "a")
+    graph = builder.add_conditional_edges("a", lambda state: state["note"]).compile(InMemorySaver())
+    with pytest.raises(KeyError):
+        graph.invoke({}, T)
+    graph.update_state(T, {"note": END})
+    assert (graph.invoke(None, T)["log"], calls) == (["a"], ["a"])
+
+
+@pytest.mark.parametrize(("update", "as_node", "note"), [({"note": 3}, None, 3), (None, END, 2)])
+def test_a_conflict_of_writes_can_be_settled(update, as_node, note):
+    graph = side_by_side(InMemorySaver(), a=lambda state: {"note": 1}, b=lambda state: {"note": 2})
+    with pytest.raises(InvalidUpdateError):
+        graph.invoke({}, T)
+    graph.update_state(T, update, as_node)
+    assert graph.invoke(None, T)["note"] == note
+
+
+def test_a_send_that_carries_the_state_keeps_its_effect_and_a_new_one_has_its_own():
+    paid = []
+
+    def pay(payload, runtime):
+        runtime.once("pay", lambda: paid.append(payload["to"]))
+        interrupt("ok?")
+
+    def fan_out(state):
+        return [Send("pay", {**state, "to": each}) for each in state["note"]]
+
+    graph = StateGraph(Log).add_node(pay).add_conditional_edges(START, fan_out).compile(InMemorySaver())
+    graph.invoke({"note": "ab"}, T)
+    graph.update_state(T, {"note": "bc"})
+    graph.invoke(None, T)
+    assert sorted(paid) == ["a", "b", "c"]
+
+
+def test_the_one_question_left_after_standing_in_can_be_answered_at_once():
+    graph = side_by_side(InMemorySaver(), p=asks("p?"), q=asks("q?"))
+    graph.invoke({}, T)
+    graph.update_state(T, {"note": 1})
+    graph.update_state(T, {"log": ["by hand"]}, as_node="p")
+    assert graph.invoke(Command(resume="yes"), T)["log"] == ["by hand", "yes"]
+
+
+def test_a_migration_never_sees_a_paused_step_without_its_finished_writes():
+    saver = charged_beside_a_question([]).checkpointer
+    options = {"version": 2, "migrations": {1: Migration(lambda values: {"note": values["note"] * 100})}}
+    graph = side_by_side(saver, options=options, charge=says("again"), q=asks("ok?"))
+    assert (graph.check_threads(), graph.get_state(T).values["note"]) == ([], 10_000)
+    assert graph.invoke(Command(resume="yes"), T) == {"log": ["charged", "yes"], "note": 10_000}
+
+
+@pytest.mark.parametrize(("removed", "log"), [("c", ["a", "c", "yes", "p", "j"]), ("p", ["a", "c", "yes", "j"])])
+def test_a_join_that_loses_a_source_during_a_pause_still_runs(removed, log):
+    builder = StateGraph(Log).add_node("ask", asks("ok?"))
+    for name in "acpj":
+        builder.add_node(name, says(name))
+    builder.add_parallel_edges(START, ["a", "c"]).add_edge("a", "ask").add_edge("ask", "p")
+    graph = builder.add_edge(["a", "c", "p"], "j").compile(InMemorySaver())
+    graph.invoke({}, T)
+    graph.remove_node(removed)
+    assert graph.invoke(Command(resume="yes"), T)["log"] == log

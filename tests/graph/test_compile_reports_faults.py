@@ -97,6 +97,7 @@ def generating(state):
         (lambda b: b.add_node("b", says(""), retry=3), "no option 'retry'"),
         (lambda b: b.add_node("b", says(""), retry_policy=3), "retry_policy=3 must be"),
         (lambda b: b.add_node("b", says(""), error_handler=lambda state, error, db: None), "requires 'db'"),
+        (lambda b: b.add_node("b", says(""), error_handler=dict), "is the class dict"),
         (lambda b: b.add_node("b", ToolNode(says)), "a list of tools"),
         (lambda b: b.compile().get_graph(xray=True), "Leave out xray"),
         (lambda b: b.compile().invoke({}, thread_id="t"), "goes in the config"),

@@ -272,3 +272,10 @@ def test_metadata_that_a_format_cannot_hold_is_named():
 def test_importing_the_package_loads_no_format_or_layout_library():
     script = "import sys, actorgraph; print({'yaml', 'tomli_w', 'fast_sugiyama', 'wcwidth'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+def test_a_node_that_an_edit_left_unreachable_comes_back():
+    registry = {"work": lambda state: None}
+    graph = StateGraph().add_node("a", registry["work"]).set_entry_point("a").compile()
+    graph.inject_node("later", registry["work"])
+    assert list(StateGraph.from_definition(graph.to_definition(registry), registry).compile().nodes) == ["a", "later"]

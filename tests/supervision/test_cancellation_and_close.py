@@ -238,3 +238,16 @@ def test_a_run_cancelled_in_its_backoff_is_freed():
     reference = weakref.ref(payload)
     del payload, run
     until(lambda: is_freed(reference))
+
+
+def test_a_queued_run_that_close_stops_is_told_to_call_again():
+    gate = Gate()
+    graph = lone(gate).compile(InMemorySaver())
+    graph.start({"n": 1}, thread())
+    gate.until_seen(1)
+    queued = graph.start({"n": 2}, thread())
+    until(lambda: any(run.waits_for == "thread" for run in graph.health().runs))
+    graph.close(timeout=0)
+    gate.let()
+    with pytest.raises(GraphClosedError, match="make the call again"):
+        queued.result(PATIENCE)

@@ -1,6 +1,7 @@
 import pytest
 
 from actorgraph import (
+    START,
     CircuitBreaker,
     CircuitClose,
     CircuitOpen,
@@ -142,6 +143,31 @@ def test_a_paused_node_finishes_what_runs_and_keeps_the_rest():
     assert first.result(PATIENCE)["log"] == gate.seen == [1]
     graph.resume_node("work")
     assert second.result(PATIENCE)["log"] == [2]
+
+
+def test_a_pause_outlasts_a_replacement():
+    graph = lone(says("old")).compile()
+    graph.pause_node("work")
+    first = graph.start({})
+    until_waiting(graph, 1)
+    graph.replace_node("work", says("new"))
+    second = graph.start({})
+    until_waiting(graph, 1)
+    assert not first.done()
+    graph.resume_node("work")
+    assert [run.result(PATIENCE)["log"] for run in (first, second)] == [["old"], ["new"]]
+
+
+def test_a_pause_goes_with_its_removed_node():
+    graph = lone(says("old")).add_node("other", says("other")).add_edge(START, "other").compile()
+    graph.pause_node("work")
+    run = graph.start({})
+    until_waiting(graph, 1)
+    graph.replace_node("work", says("new"))
+    graph.remove_node("work")
+    assert run.result(PATIENCE)["log"] == ["other", "old"]
+    graph.inject_node("work", says("back"))
+    assert graph.invoke({}, start_at="work")["log"] == ["back"]
 
 
 def test_operators_mistakes_are_named():
