@@ -34,7 +34,7 @@ def main() -> int:
         parser.error(f"no row has such a name. Choose from: {', '.join(row.key for row in table.ROWS)}.")
     if is_growth and options.chart:
         parser.error("--growth has no ratios to a peer, so no chart. Leave out --chart.")
-    seconds = 0.15 if options.quick else getattr(table, "SECONDS", 0.9)
+    seconds = 0.0 if options.quick else getattr(table, "SECONDS", 5.0)
     print(report.heading(*(table.HEADINGS if is_growth else report.HEADINGS)), flush=True)
     results: list[Result] = []
     failures = 0

@@ -14,12 +14,12 @@ import psutil
 from actorgraph import serve
 from benchmarks import durable, report, shapes, workloads
 from benchmarks.bench import UNLIMITED, Bench, Trial, Workload, check
-from benchmarks.measuring import best_times, timed
+from benchmarks.measuring import timed, typical_times
 from benchmarks.scraping import scrape_series
 from benchmarks.workloads import END, START, Count, add_one, chained
 
 HEADINGS = ("Name", "What", "Figure", "At ten times the size", "Ratio", "Target", "Result")
-SECONDS = 0.5
+SECONDS = 3.0
 MAX_GROWTH = 1.5
 
 
@@ -57,7 +57,7 @@ class Scaling:
         sizes = (self.size, self.size * 10)
         with Bench() as small, Bench() as large:
             trials = [self.workload(small, sizes[0]), self.workload(large, sizes[1])]
-            taken = best_times(trials, seconds, [timed(trial) for trial in trials])
+            taken = typical_times(trials, seconds, [timed(trial) for trial in trials])
             peaks = [_peak(trial) for trial in trials]
         for what, figures, show in (("time", taken, report.duration), ("peak memory", peaks, report.size)):
             before, after = (figure / (self.units or size) for figure, size in zip(figures, sizes, strict=True))

@@ -5,10 +5,11 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from statistics import median
 
 from benchmarks.bench import Bench, LangGraphBench, Trial, Workload
 
-MAX_ROUNDS = 15
+MIN_ROUNDS, MAX_ROUNDS = 3, 31
 
 
 @dataclass(frozen=True)
@@ -64,14 +65,16 @@ def timed(trial: Trial) -> float:
     return time.perf_counter() - began
 
 
-def best_times(trials: Sequence[Trial], seconds: float, done: Sequence[float]) -> list[float]:
-    """Go on from a first round of times. Each trial repeats until it has had `seconds`, and twice if it is short."""
-    times = [[first] for first in done]
-    for _ in range(MAX_ROUNDS - 1):
-        for trial, taken in zip(trials, times, strict=True):
-            if sum(taken) < seconds * (3 if len(taken) == 1 else 1):
-                taken.append(timed(trial))
-    return [min(taken) for taken in times]
+def typical_times(trials: Sequence[Trial], seconds: float, first: Sequence[float]) -> list[float]:
+    """Go on from a first round of times, for about `seconds`.
+
+    A shared machine's speed drifts, so each trial is compared with the first one of its own round.
+    """
+    rounds, end = [first], time.monotonic() + seconds
+    while len(rounds) < MIN_ROUNDS or (len(rounds) < MAX_ROUNDS and time.monotonic() < end):
+        rounds.append([timed(trial) for trial in trials])
+    ours = median(times[0] for times in rounds)
+    return [ours * median(times[side] / times[0] for times in rounds) for side in range(len(trials))]
 
 
 def measure(row: Row, seconds: float) -> Iterator[Result]:
@@ -85,7 +88,7 @@ def measure(row: Row, seconds: float) -> Iterator[Result]:
         stack.callback(gc.unfreeze)
         first = [timed(trial) for trial in trials]
         our_bytes, *their_bytes = (bench.disk_bytes() for bench in benches)
-        ours, *theirs = best_times(trials, seconds, first)
+        ours, *theirs = typical_times(trials, seconds, first)
     units = row.units or row.size
     ours /= units
     if not row.rivals:

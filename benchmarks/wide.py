@@ -8,7 +8,7 @@ from benchmarks.bench import Trial, Workload
 from benchmarks.measuring import Rival, Row
 from benchmarks.shapes import SAMPLE, carried
 
-SECONDS = 0.2
+SECONDS = 1.5
 
 
 def _row(key: str, title: str, workload: Workload, size: int, unit: str = "step", units: int | None = None) -> Row:
