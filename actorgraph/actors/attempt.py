@@ -3,6 +3,7 @@
 import contextvars
 import threading
 from collections.abc import Awaitable
+from dataclasses import dataclass
 from inspect import isawaitable
 from typing import TYPE_CHECKING, Any
 
@@ -87,7 +88,8 @@ class Extras(Struct):
     """What each watcher keeps about this attempt."""
 
 
-class Attempt(Struct, eq=False):
+@dataclass(slots=True, eq=False, repr=False)
+class Attempt:
     """`task` becomes None when the attempt ends or is given up, so that what it leaves behind holds nothing."""
 
     task: Task | None

@@ -5,10 +5,12 @@ import threading
 from collections.abc import Awaitable, Callable
 from functools import partial
 from inspect import isawaitable, signature
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
+
+from msgspec import Struct
 
 from actorgraph.actors.attempt import CURRENT, Attempt
-from actorgraph.actors.runtime import current_attempt, extras_for
+from actorgraph.actors.runtime import current_attempt, with_extras
 from actorgraph.actors.workers import free_depth, kept_loop, pool, wait_on
 from actorgraph.graph.calls import Call, inspect_handler
 from actorgraph.graph.parts import Node, is_runnable
@@ -17,7 +19,7 @@ from actorgraph.logs import log
 _T = TypeVar("_T")
 
 
-class Body(NamedTuple):
+class Body(Struct, frozen=True):
     """One of the two may be None. With both, an async run awaits and a plain run calls."""
 
     plain: Any
@@ -37,7 +39,7 @@ def body_of(node: Node) -> Body:
         return Body(_with_config(fn.invoke), _with_config(fn.ainvoke))
     if call.is_stateful:
         fn = _await_instance if call.is_async else _call_instance
-    body = partial(_with_extras, fn, call.wants) if call.wants else fn
+    body = partial(with_extras, fn, call.wants) if call.wants else fn
     return Body(None, body) if call.is_async else Body(body, None)
 
 
@@ -46,13 +48,9 @@ def handler_of(node: Node) -> Node:
     return Node(node.name, inspect_handler(node.policy.error_handler), input_schema=node.input_schema)
 
 
-def _with_extras(fn: Callable[..., Any], wants: tuple[str, ...], state: Any) -> Any:
-    return fn(state, **extras_for(wants))
-
-
 def _with_config(method: Callable[..., Any]) -> Callable[..., Any]:
     """A runnable gets the run's callbacks, tags and configurable values, if it takes a config."""
-    return partial(_with_extras, method, ("config",)) if "config" in signature(method).parameters else method
+    return partial(with_extras, method, ("config",)) if "config" in signature(method).parameters else method
 
 
 def _call_instance(state: Any, **extras: Any) -> Any:

@@ -86,12 +86,16 @@ def awaited_in(context: contextvars.Context, awaitable: Awaitable[Any]) -> Gener
     async def outcome() -> Any:
         return await awaitable
 
-    call = outcome()
+    begun = begun_in(context, outcome())
+    return (yield from begun.__await__()) if type(begun) is Suspended else begun
+
+
+def begun_in(context: contextvars.Context, call: Coroutine[Any, Any, Any]) -> Any:
+    """Run a coroutine in `context`, on the current task: its result or, if it has to wait, a `Suspended`."""
     try:
-        waiter = context.run(call.send, None)
+        return Suspended(call, context, context.run(call.send, None))
     except StopIteration as stop:
         return stop.value
-    return (yield from Suspended(call, context, waiter).__await__())
 
 
 def spawn(loop: asyncio.AbstractEventLoop, call: Coroutine[Any, Any, None]) -> None:

@@ -2,6 +2,7 @@
 
 import threading
 from collections import Counter, deque
+from itertools import repeat
 
 from actorgraph.actors.mailbox import ThreadDrained
 from actorgraph.actors.tallies import Histogram, NodeTally, RecentFailures
@@ -45,8 +46,7 @@ class MetricsActor(ThreadDrained):
         folded.wait(timeout)
 
     def fold(self, _: None = None) -> None:
-        for _each in range(len(self.barriers)):
-            self.barrier_seconds.observe(self.barriers.popleft())
+        self.barrier_seconds.observe_all(list(map(deque.popleft, repeat(self.barriers, len(self.barriers)))))
         for _each in range(len(self.endings)):
             outcome, seconds = self.endings.popleft()
             self.runs[outcome] += 1

@@ -66,7 +66,8 @@ class NodeActor(SenderDrained):
         if (task := attempt.task) is None or (now := attempt.ended) is None:
             self._forget(attempt)
             return
-        attempt.started = now if attempt.started is None else attempt.started
+        if attempt.started is None:
+            attempt.started = now
         self.tally.durations.observe(now - attempt.started)
         if self.has_timeout and (late := self._overdue(attempt, attempt.started, now)):
             self._time_out(task, attempt, late, now)
@@ -207,17 +208,17 @@ class NodeActor(SenderDrained):
 
     def _obey(self, orders: list[Order], now: float) -> None:
         for order in orders:
-            task = order.ticket
             if type(order) is Start:
-                self._launch(task, now)
+                self._launch(order.ticket, now)
             elif type(order) is Settle:
                 if order.error is not None:
-                    self.tally.count_failure(task.attempts)
-                self._settle(task, order.error)
+                    self.tally.count_failure(order.ticket.attempts)
+                self._settle(order.ticket, order.error)
             elif type(order) is Retry:
-                self._announce_retry(task, order)
+                self._announce_retry(order.ticket, order)
             elif type(order) is CircuitMoved:
-                task.run.tell(task.run.circuit_moved, order)
+                run = order.ticket.run
+                run.tell(run.circuit_moved, order)
         if self.admission.waiting or self._alarm:
             self._set_alarm(self.admission.wake_at(now))
 
@@ -237,7 +238,7 @@ class NodeActor(SenderDrained):
             self.instance.join(attempt)
         run = task.run
         if task.is_inline:
-            run.tell(run.perform, attempt)
+            run.tell(run.begin_inline if task.is_async else Attempt.run, attempt)
         elif task.is_async:
             run.lanes().submit(attempt.begin)
         else:

@@ -2,15 +2,16 @@
 
 from collections.abc import Generator, Sequence
 from inspect import isawaitable
+from types import CoroutineType
 from typing import Any
 
 from msgspec.structs import asdict, replace
 
 from actorgraph.actors.attempt import CURRENT, Attempt, Task
-from actorgraph.actors.lanes import awaited_in
+from actorgraph.actors.lanes import awaited_in, begun_in
 from actorgraph.actors.request import EVERY_NODE
 from actorgraph.actors.run import Signals
-from actorgraph.actors.runtime import extras_for
+from actorgraph.actors.runtime import with_extras
 from actorgraph.actors.superstep import StepRunner
 from actorgraph.commands import START, Overwrite
 from actorgraph.engine.barrier import Done, Finished, Frame, Target, blamed, merge, name_of_target, route
@@ -36,9 +37,11 @@ class BarrierKeeper(StepRunner):
             task = Task(self, task.name, self.frame, owner=self.owner)  # type: ignore[arg-type]
         scope.task = task
         if router.wants:
-            answer = self.context.run(lambda: router.fn(state, **extras_for(router.wants)))
+            answer = self.context.run(with_extras, router.fn, router.wants, state)
         else:
             answer = self.context.run(router.fn, state)
+        if type(answer) is CoroutineType and self.is_async:
+            return begun_in(self.context.copy(), answer)
         return answer if type(answer) is str or not isawaitable(answer) else awaited_in(self.context.copy(), answer)
 
     def _routed(self, source: str, targets: list[Target]) -> None:

@@ -169,6 +169,10 @@ def metadata_of(task: Task) -> dict[str, Any]:
     }
 
 
+def with_extras(fn: Callable[..., Any], wants: tuple[str, ...], state: Any) -> Any:
+    return fn(state, **extras_for(wants))
+
+
 def extras_for(wants: tuple[str, ...]) -> dict[str, Any]:
     return {name: _EXTRAS[name]() for name in wants}
 

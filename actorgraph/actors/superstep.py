@@ -1,5 +1,7 @@
 """The half of the supervisor that sees one superstep's tasks through: dispatch, outcomes and recovery."""
 
+from itertools import filterfalse
+
 from actorgraph.actors.attempt import Attempt, Task
 from actorgraph.actors.bodies import handler_of
 from actorgraph.actors.cache import cache_key, cache_of
@@ -13,7 +15,6 @@ from actorgraph.errors import NodeError, RunCancelledError, SerializationError
 from actorgraph.events import CircuitClose, CircuitOpen, NodeEnd, NodeFallback
 from actorgraph.logs import log
 from actorgraph.state.results import NOTHING, Result
-from actorgraph.store.tasks import Memory
 
 
 class StepRunner(RunActor):
@@ -38,7 +39,7 @@ class StepRunner(RunActor):
         if self.halt:
             raise self.halt
         if self.memories:
-            tasks = [task for task in tasks if not self._recall(task, self.memories.get(task.index))]
+            tasks = list(filterfalse(self._recall, tasks))
             self.memories = None
         limit = self.request.max_concurrency
         if len(tasks) == 1:
@@ -54,9 +55,9 @@ class StepRunner(RunActor):
         while self.unsent and self.pending < (self.request.max_concurrency or 1):
             self._submit(self.unsent.pop(), False)
 
-    def _recall(self, task: Task, memory: Memory | None) -> bool:
+    def _recall(self, task: Task) -> bool:
         """Give a task its memory, and say whether that has finished it."""
-        task.memory = memory
+        memory = task.memory = self.memories.get(task.index) if self.memories else None
         if memory and memory.result:
             task.result, task.is_open = memory.result, False
             if self.reporter and "updates" in self.reporter.modes:
@@ -71,16 +72,18 @@ class StepRunner(RunActor):
         self.pending += 1
         if actor.policy.cache_policy and self._from_cache(task):
             return
-        plain, awaiting = actor.body
-        if plain is None or (awaiting and self.is_async):
+        if actor.body.plain is None or (self.is_async and actor.body.awaiting):
             task.is_async, task.is_inline = True, may_inline and self.is_async
         elif may_inline and not (self.is_async or actor.has_timeout or self.request.deadline):
             task.is_inline = True
         else:
             task.needs_thread = True
         if self.request.caller:
-            task.callers = tuple(each for each in self.callers() if each.node.actor is actor)
+            task.callers = self._callers_at(actor)
         actor.tell(actor.submit, task)
+
+    def _callers_at(self, actor: NodeActor) -> tuple[Task, ...]:
+        return tuple(each for each in self.callers() if each.node.actor is actor)
 
     def _from_cache(self, task: Task) -> bool:
         task.cache_key = cache_key(task)
@@ -93,11 +96,8 @@ class StepRunner(RunActor):
 
     # Letters from node actors.
 
-    def perform(self, attempt: Attempt) -> None:
-        if (task := attempt.task) and task.is_async:
-            self.suspended = attempt.begin()
-        else:
-            attempt.run()
+    def begin_inline(self, attempt: Attempt) -> None:
+        self.suspended = attempt.begin()
 
     def settled(self, task: Task) -> None:
         if not (task.is_open and task.is_settled):

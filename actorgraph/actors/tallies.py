@@ -1,6 +1,8 @@
 """Plain counters, each written by one actor and read by the metrics actor."""
 
 from bisect import bisect_left
+from collections import Counter
+from itertools import repeat
 
 BOUNDS = (1e-5, 1e-4, 1e-3, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0)
 SIZES = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
@@ -20,6 +22,11 @@ class Histogram:
     def observe(self, value: float) -> None:
         self.counts[bisect_left(self.bounds, value)] += 1
         self.total += value
+
+    def observe_all(self, values: list[float]) -> None:
+        for bucket, count in Counter(map(bisect_left, repeat(self.bounds), values)).items():
+            self.counts[bucket] += count
+        self.total += sum(values)
 
 
 class RecentFailures:

@@ -5,6 +5,7 @@ Pure: no thread, clock or store. The only user code that it calls is reducers; r
 
 from collections.abc import Awaitable, Callable, Generator, Sequence
 from inspect import isawaitable
+from itertools import filterfalse
 from typing import Any, Protocol
 
 from msgspec import Struct
@@ -109,7 +110,7 @@ def route(
             continue
         is_current = topology is ran_on or name in topology.nodes or name == START
         exits = topology.exits(name) if is_current else _surviving(ran_on.exits(name), topology)
-        reached += exits.targets
+        reached.extend(exits.targets)
         if result.route:
             _check_labels(name, exits, result.route)
         for branch in exits.branches:
@@ -121,7 +122,7 @@ def route(
             else:
                 answer = _own_labels(name, branch, result)
             chosen = resolve(topology if is_current else ran_on, name, answer, branch.paths)
-            reached += chosen if is_current else [t for t in chosen if name_of_target(t) in topology.nodes]
+            reached.extend(chosen if is_current else _still_there(chosen, topology))
             if routing.routed:
                 routing.routed(name, chosen)
         if exits.joins:
@@ -129,7 +130,7 @@ def route(
     if len(reached) < 2 and not (jumps or frame.held or topology.waiters):
         return Frame(values, view, tuple(reached), frame.step + 1, (), arrivals)
     tasks, held = release(topology, reached, jumps, frame.held)
-    waited = frame.held and tuple(name for name in frame.held if name not in held)
+    waited = frame.held and tuple(filterfalse(held.__contains__, frame.held))
     return Frame(values, view, tasks, frame.step + 1, held, arrivals, waited)
 
 
@@ -192,7 +193,11 @@ def _own_labels(source: str, branch: Branch, result: Result) -> list[str]:
 
 
 def _surviving(exits: Exits, topology: Topology) -> Exits:
-    return Exits(tuple(target for target in exits.targets if target in topology.nodes), exits.branches, ())
+    return Exits(_still_there(exits.targets, topology), exits.branches, ())
+
+
+def _still_there(targets: Sequence[Any], topology: Topology) -> tuple[Any, ...]:
+    return tuple(target for target in targets if name_of_target(target) in topology.nodes)
 
 
 def blamed(topology: Topology, frame: Frame, done: Sequence[Finished]) -> list[Finished]:

@@ -118,9 +118,10 @@ class Schema:
 
     def reader(self, cls: Any = None) -> Reader:
         """The reader for a function that declares `cls`, or else the state."""
-        if cls not in self._readers:
-            self._readers[cls] = self._make_reader(self.state if cls is None else shape_of(cls))
-        return self._readers[cls]
+        try:
+            return self._readers[cls]
+        except KeyError:
+            return self._readers.setdefault(cls, self._make_reader(self.state if cls is None else shape_of(cls)))
 
     def _make_reader(self, shape: Shape | None) -> Reader:
         if shape is None:

@@ -104,7 +104,7 @@ def _checked(error: ErrorSource) -> ErrorSource:
 
 def _inject(graph: _Graph, node: str, fault: Fault) -> Fault:
     actor: NodeActor = graph._actor(node)
-    plain, awaiting = actor.body
+    plain, awaiting = actor.body.plain, actor.body.awaiting
     actor.body = Body(plain and partial(fault.call, plain), awaiting and partial(fault.acall, awaiting))
     return fault
 
