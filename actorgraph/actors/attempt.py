@@ -224,6 +224,7 @@ class Attempt:
     def _leave(self, task: Task) -> None:
         run = task.run
         self.ended, self.thread, self.handed = run.now(), None, NOTHING
+        self.suspended = None  # Its context refers back, and the cycle would wait for a full collection.
         if run.watchers:
             for watcher in run.watchers:
                 watcher.attempt_ended(task, self)

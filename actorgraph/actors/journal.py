@@ -18,6 +18,7 @@ from actorgraph.engine.barrier import Finished, Frame
 from actorgraph.errors import RunCancelledError, SerializationError
 from actorgraph.graph.topology import Topology
 from actorgraph.state.channels import Values
+from actorgraph.state.layouts import forget_stale
 from actorgraph.state.sameness import same
 from actorgraph.store.checkpointer import Batch
 from actorgraph.store.line import Line
@@ -324,6 +325,8 @@ class Journal:
     def _release(self) -> None:
         line = self.line
         if line and line.tip and not self.error and not line.has_changes and ":" not in self.address.ns:
+            line.tip.layouts = self._run.layouts
+            forget_stale(line.tip.layouts, line.tip.values)
             self.store.tips.keep(self.address.head, line.entry, line.tip)
         if self.claim:
             self.store.owners.tell(self.store.owners.release, self.claim)

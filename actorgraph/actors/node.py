@@ -155,8 +155,8 @@ class NodeActor(SenderDrained):
         """Part a task from its attempt, and stop the attempt if it is still going."""
         attempt.task = task.attempt = attempt.result = attempt.error = None
         is_going = attempt.ended is None
-        if is_going and attempt.suspended:
-            attempt.suspended.abort()
+        if is_going and (suspended := attempt.suspended):
+            suspended.abort()
         elif is_going and attempt.thread:
             self.abandoned[attempt] = None
             self.admission.abandoned = len(self.abandoned)

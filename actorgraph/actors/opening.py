@@ -114,6 +114,7 @@ class ThreadOpening:
         journal, record = self.journal, restored.position.record
         journal.parent = record.seq if found.is_own else 0
         journal.notes, journal.orphans = restored.position.notes, restored.orphans
+        self.run.layouts = restored.position.layouts.copy()
         self.run.written = journal.notes.get("written", self.run.written)
         if not self.run.parent_task:
             journal.parents, journal.origin = record.parents if found.is_own else {}, found.origin

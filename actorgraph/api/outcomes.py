@@ -67,7 +67,7 @@ def pass_up(run: Supervisor) -> None:
 
 def state_of(run: Supervisor) -> Any:
     pass_up(run)
-    state = run.topology.schema.export(run.values)
+    state = run.topology.schema.export(run.values, run.layouts)
     if run.interrupts:
         return {**(state if isinstance(state, dict) else {}), INTERRUPT: copy(list(run.interrupts))}
     return state

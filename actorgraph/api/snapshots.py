@@ -105,7 +105,10 @@ class Viewer:
         asked = [
             each for task in unfinished for each in task.interrupts if self.address.ns or each.id in head.questions
         ]
-        return self._assemble(position, self._schema.export(values, everything=True), unfinished or tasks, tasks, asked)
+        layouts = position.layouts if values is position.values else None
+        return self._assemble(
+            position, self._schema.export(values, layouts, everything=True), unfinished or tasks, tasks, asked
+        )
 
     def _assemble(
         self,

@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from actorgraph.state.kinds import ATOMS, Conversion, Sort, conversions, fields_of, sort_of
-from actorgraph.state.layouts import MANY, NO_COPY, copy_column, layout_of
+from actorgraph.state.layouts import MANY, NO_COPY, Layouts, copy_column, layout_of, recall_layout
 from actorgraph.state.message import Message
 
 Memo = dict[int, Any]
@@ -48,6 +48,15 @@ def copy(value: Any, memo: Memo | None = None) -> Any:
             memo[id(value)] = twin
             twin[key] = copy(item, memo)
     return twin
+
+
+def copy_state(values: dict[str, Any], layouts: Layouts) -> dict[str, Any]:
+    """`copy`, with no search for the layouts that are known."""
+    memo: Memo = {}
+    for key, value in values.items():
+        if type(value) is list and len(value) >= MANY and (layout := recall_layout(layouts, key, value)):
+            memo[id(value)] = copy_column(value, layout)
+    return copy(values, memo)  # type: ignore[no-any-return]
 
 
 def _copy_by_layout(container: Any) -> Any:

@@ -32,7 +32,7 @@ class Layout(Struct, frozen=True):
 NO_COPY = Layout(None)
 _FLAT = {dict: Layout(dict), list: Layout(list), Message: Layout(Message), tuple: NO_COPY}
 Layouts = dict[Any, tuple[list[Any], Layout | None]]
-"""One run's memory: by state key, the held list that was last copied whole, and its layout."""
+"""One run's memory, which its thread's next run takes over: by state key, a held list and its layout."""
 
 
 def layout_of(column: list[Any], seen: set[int] | None = None) -> Layout | None:
@@ -122,3 +122,10 @@ def extend_layout(layouts: Layouts, key: Any, before: Any, after: Any) -> None:
     items, layout = layouts.pop(key)
     if items is before and (layout is None or layout == layout_of(after[len(before) :])):
         layouts[key] = (after, layout)
+
+
+def forget_stale(layouts: Layouts, values: dict[str, Any]) -> None:
+    """Let go of the lists that the state no longer holds."""
+    for key, (items, _) in list(layouts.items()):
+        if items is not values.get(key):
+            layouts.pop(key, None)

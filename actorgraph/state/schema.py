@@ -17,7 +17,7 @@ from actorgraph.state.channels import (
     UntrackedValue,
     Values,
 )
-from actorgraph.state.copies import copy
+from actorgraph.state.copies import copy, copy_state
 from actorgraph.state.kinds import fields_of
 from actorgraph.state.layouts import Layouts, extend_layout
 from actorgraph.state.lending import lend, lend_dict, teach_yaml
@@ -195,12 +195,14 @@ class Schema:
             return {key: value for key, value in values.items() if key not in self._hidden}
         return {key: values[key] for key in keys if key in values}
 
-    def export(self, values: Values, *, everything: bool = False, lazily: bool = False) -> Any:
+    def export(
+        self, values: Values, layouts: Layouts | None = None, *, everything: bool = False, lazily: bool = False
+    ) -> Any:
         """A private copy of the state, for a caller."""
         if self.is_root:
             return (lend if lazily else copy)(values.get(ROOT))
         shown = self.shown(values, everything=everything)
-        return lend_dict(shown) if lazily else copy(shown)
+        return lend_dict(shown) if lazily else copy(shown) if layouts is None else copy_state(shown, layouts)
 
     def check_types(self, values: Values) -> None:
         """Raise unless `values` has every required key, with values of the declared types."""

@@ -12,6 +12,7 @@ from actorgraph.commands import START, Send
 from actorgraph.errors import CheckpointNotFoundError, CorruptStoreError
 from actorgraph.graph.topology import with_gates
 from actorgraph.state.channels import Values
+from actorgraph.state.layouts import Layouts
 from actorgraph.store.changes import Patch, Rebuilder
 from actorgraph.store.records import HEADS, Address, Checkpoint, Head, Status, TaskRecord, damaged, unseal
 from actorgraph.store.tasks import Memory, unpack_memory, unpack_targets
@@ -38,6 +39,8 @@ class Position(Struct):
     """The values at `record.origin`."""
     step_entries: Entries | None = None
     """Those of the tasks after it and of the next checkpoint, where they were read along with it."""
+    layouts: Layouts = {}
+    """What is known of its lists, while it is kept in memory."""
 
 
 class ThreadInfo(NamedTuple):

@@ -332,3 +332,22 @@ def test_a_timer_left_behind_by_a_node_does_not_keep_the_state_alive():
         assert alive() is None
 
     asyncio.run(main())
+
+
+def test_a_run_that_waits_leaves_nothing_for_the_collector():
+    async def nap(state):
+        await asyncio.sleep(0)
+
+    async def unreachable_after_runs():
+        await graph.ainvoke({})
+        gc.collect()
+        gc.disable()
+        try:
+            for _ in range(200):
+                await graph.ainvoke({})
+            return gc.collect()
+        finally:
+            gc.enable()
+
+    graph = chain(Log, nap)
+    assert asyncio.run(unreachable_after_runs()) < 200

@@ -14,7 +14,7 @@ from langchain_core.messages import HumanMessage
 
 from actorgraph import InMemorySaver, MessagesState, RetentionPolicy, register_type
 from tests.api.threads import T
-from tests.small_graphs import chain
+from tests.small_graphs import Log, chain
 
 
 class State(TypedDict, total=False):
@@ -165,3 +165,12 @@ def test_history_that_is_pruned_while_it_is_read_is_no_damage():
     next(history)
     graph.checkpointer.delete_thread(T["configurable"]["thread_id"])
     assert [each.tasks[0].result for each in history][:3] == [nodes[0](None)] * 3
+
+
+def test_a_result_is_private_when_a_later_turn_writes_rows_of_another_build():
+    graph = chain(Log, lambda state: None, checkpointer=InMemorySaver())
+    graph.invoke({"log": [{"n": n} for n in range(20)]}, T)
+    for state in (graph.invoke({"log": [{"n": []}]}, T), graph.get_state(T).values):
+        state["log"][0]["n"] = "spoilt"
+        state["log"][-1]["n"].append("spoilt")
+    assert graph.invoke({}, T)["log"] == [*({"n": n} for n in range(20)), {"n": []}]

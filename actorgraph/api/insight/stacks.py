@@ -57,7 +57,7 @@ class Stacks:
         for worker in list(attempt.known_extras.asides if attempt.known_extras else ()):
             if lines := _lines(self._threads.get(worker, []) if type(worker) is int else list(_awaited(worker))):
                 return lines
-        call = attempt.suspended and attempt.suspended.call
+        call = (suspended := attempt.suspended) and suspended.call
         if call and not getattr(call, "cr_running", False):
             return _lines(list(_awaited(call)))
         return self.under(attempt)
