@@ -1,10 +1,10 @@
 """A task, and one attempt at it: the only place where a node's code is called."""
 
 import contextvars
-import threading
 from collections.abc import Awaitable
 from dataclasses import dataclass
 from inspect import isawaitable
+from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -65,7 +65,7 @@ class Task(Ticket, eq=False):
     def input(self) -> Any:
         """A private copy of what the node is called with."""
         if self.arg is NOTHING:
-            return self.run.topology.schema.reader(self.node.input_schema)(self.frame.view, self.run.layouts)
+            return self.run.topology.schema.readers[self.node.input_schema](self.frame.view, self.run.layouts)
         return lend_payload(self.arg)
 
 
@@ -135,7 +135,7 @@ class Attempt:
 
     def _call(self, task: Task) -> None:
         actor = self.actor
-        self.thread = threading.get_ident()
+        self.thread = get_ident()
         try:
             handed = self._enter(task)
             if self.task is None:
@@ -188,7 +188,7 @@ class Attempt:
                 watcher.attempt_started(task, self)
         if task.arg is not NOTHING:
             return lend_payload(task.arg)
-        self.handed = run.topology.schema.reader(task.node.input_schema)(task.frame.view, run.layouts)
+        self.handed = run.topology.schema.readers[task.node.input_schema](task.frame.view, run.layouts)
         return self.handed
 
     def _read(self, task: Task, returned: Any) -> None:

@@ -116,7 +116,7 @@ class Planning:
         if not (tasks := (yield from self._take())):
             return
         schema, planner = self.topology().schema, run.request.planner
-        state = [schema.reader()(schema.view(values), None)] if _takes_state(planner) else []
+        state = [schema.readers[None](schema.view(values), None)] if _takes_state(planner) else []
 
         def call() -> Any:
             return run.context.copy().run(planner, copy(tasks), *state)

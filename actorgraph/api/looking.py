@@ -81,7 +81,7 @@ class Looking(GraphBase[State]):
     def _chosen(self, source: str, router: Call, paths: dict[Any, str] | None, view: Values) -> list[str]:
         outside = {"config": {"configurable": {}, **self.config}, "store": self.store}
         extras = {extra: outside.get(extra) for extra in router.wants}
-        answer = router.fn(self.topology.schema.reader(router.takes)(view, None), **extras)
+        answer = router.fn(self.topology.schema.readers[router.takes](view, None), **extras)
         if isawaitable(answer):
             answer = wait_for(answer)
         chosen = (resolve(self.topology, source, each, paths) for each in as_targets(answer))

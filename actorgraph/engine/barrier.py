@@ -109,14 +109,14 @@ def route(
         if not result.follow_edges:
             continue
         is_current = topology is ran_on or name in topology.nodes or name == START
-        exits = topology.exits(name) if is_current else _surviving(ran_on.exits(name), topology)
+        exits = topology.exits[name] if is_current else _surviving(ran_on.exits[name], topology)
         reached.extend(exits.targets)
         if result.route:
             _check_labels(name, exits, result.route)
         for branch in exits.branches:
             if router := branch.router:
                 seen = view if len(done) == 1 else _own_view(schema, frame, task, done, view)
-                answer = routing.consult(task, router, schema.reader(router.takes)(seen, routing.layouts))
+                answer = routing.consult(task, router, schema.readers[router.takes](seen, routing.layouts))
                 if type(answer) is not str:
                     answer = as_targets((yield answer) if isawaitable(answer) else answer)
             else:
@@ -207,7 +207,7 @@ def blamed(topology: Topology, frame: Frame, done: Sequence[Finished]) -> list[F
         try:
             topology.schema.view(merge(topology.schema, frame, (task,)))
             resolve(topology, task.name, task.result.goto)
-            exits = topology.exits(task.name)
+            exits = topology.exits[task.name]
             _check_labels(task.name, exits, task.result.route)
             for branch in exits.branches if task.result.follow_edges else ():
                 if not branch.router:

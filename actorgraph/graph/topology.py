@@ -26,6 +26,15 @@ class Exits(Struct, frozen=True):
     joins: tuple[Join, ...]
 
 
+class _ExitsByNode(dict[str, Exits]):
+    def __init__(self, targets: Mapping[str, Any], branches: Mapping[str, Any], joins: Mapping[str, Any]) -> None:
+        self._targets, self._branches, self._joins = targets, branches, joins
+
+    def __missing__(self, name: str) -> Exits:
+        targets = tuple(sorted(set(self._targets.get(name, ())) - {END}))
+        return self.setdefault(name, Exits(targets, self._branches.get(name, ()), tuple(self._joins.get(name, ()))))
+
+
 class Topology:
     """Never changed once made, so any thread may read it. Lookups are worked out on first use."""
 
@@ -48,7 +57,7 @@ class Topology:
         self.schema = schema.extended(filter(None, takes), blueprint.rules)
         self.first_outline: dict[str, Any] | None = (earlier.first_outline or earlier.outline) if earlier else None
         """The outline as compiled, if this version is a later one."""
-        self._exits: dict[str, Exits] = {}
+        self.exits = _ExitsByNode(self.targets, self.branches, self._joins_from)
 
     def _bound(self, node: Node, earlier: Self | None, origin: Origin) -> Node:
         """The node under this version's defaults. It keeps its actor while its code and policy stay the same."""
@@ -67,14 +76,6 @@ class Topology:
         edit.nodes, edit.targets, edit.branches = self.nodes.copy(), self.targets.copy(), self.branches.copy()
         edit.joins, edit.defaults = self.joins, self.defaults
         return edit
-
-    def exits(self, name: str) -> Exits:
-        try:
-            return self._exits[name]
-        except KeyError:
-            targets = tuple(sorted(set(self.targets.get(name, ())) - {END}))
-            exits = Exits(targets, self.branches.get(name, ()), tuple(self._joins_from.get(name, ())))
-            return self._exits.setdefault(name, exits)
 
     @cached_property
     def _joins_from(self) -> dict[str, list[Join]]:

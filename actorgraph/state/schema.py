@@ -72,7 +72,10 @@ class Schema:
         }
         self._output_keys = self._keys_shown(self.output)
         self.input_keys = self._keys_shown(self.input)
-        self._readers: dict[Any, Reader] = {}
+        declared = {None: self.state} | {cls: shape_of(cls) for cls in self.others}
+        declared |= {shape.cls: shape for shape in self.shapes}
+        self.readers = {cls: self._make_reader(shape) for cls, shape in declared.items()}
+        """By the class that a function declares, or None, what makes the state that it is handed."""
 
     def _gather_channels(self) -> dict[str, Channel]:
         declared: dict[str, Channel | None] = {}
@@ -115,13 +118,6 @@ class Schema:
 
     def knows(self, key: str) -> bool:
         return not self.is_strict or key in self.channels or key in self._hidden
-
-    def reader(self, cls: Any = None) -> Reader:
-        """The reader for a function that declares `cls`, or else the state."""
-        try:
-            return self._readers[cls]
-        except KeyError:
-            return self._readers.setdefault(cls, self._make_reader(self.state if cls is None else shape_of(cls)))
 
     def _make_reader(self, shape: Shape | None) -> Reader:
         if shape is None:
