@@ -129,7 +129,8 @@ class _Update:
         self._write_first({key for update in result.writes for key in update})
         self.journal.inherited = Inheritance(self.restored, is_same_step=True)
         writes = self._with_ephemerals(result).writes
-        return (Done(name, Result(writes, (*self.restored.next, *result.goto), follow_edges=False)),)
+        due = (each for each in self.restored.next if name_of_target(each) != START)  # An input is no task.
+        return (Done(name, Result(writes, (*due, *result.goto), follow_edges=False)),)
 
     def _write_first(self, keys: set[str]) -> None:
         """Apply what finished tasks wrote to these keys now, or their barrier would undo the update."""

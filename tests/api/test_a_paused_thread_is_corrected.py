@@ -406,3 +406,12 @@ def test_a_join_that_loses_a_source_during_a_pause_still_runs(removed, log):
     graph.invoke({}, T)
     graph.remove_node(removed)
     assert graph.invoke(Command(resume="yes"), T)["log"] == log
+
+
+@pytest.mark.parametrize("names", ["a", "ab"])
+def test_an_update_at_an_input_checkpoint_takes_the_inputs_place(names):
+    graph = side_by_side(InMemorySaver(), **{name: says(name) for name in names})
+    graph.invoke({}, T)
+    graph.invoke({"log": ["second"]}, T)
+    point = next(graph.get_state_history(T, filter={"source": "input"}))
+    assert graph.invoke(None, graph.update_state(point.config, {"log": ["edit"]}))["log"] == [*names, "edit"]
