@@ -58,6 +58,11 @@ class Task(Ticket, eq=False):
         self.known_id = self.known_id or self.run.task_id(self)
         return self.known_id
 
+    @property
+    def outermost(self) -> "Task":
+        """The task of the outermost graph that this one runs inside, or else itself."""
+        return self.run.parent_task.outermost if self.run.parent_task else self
+
     def remembered(self) -> Memory:
         self.memory = self.memory or Memory()
         return self.memory

@@ -48,7 +48,7 @@ def continue_thread(run: "Supervisor", journal: Journal, found: Found) -> Sequen
         )
     changed = _give_answers(request.answers, found, restored) if request.answers else []
     if run.parent_task and found.reopened:
-        _pass_answer_on(run.parent_task, found.reopened)
+        _pass_answer_on(run.parent_task.outermost, found.reopened)
     if found.is_replay:
         restored.memories = _memories_in_replay(found, restored)
     restored.keep([index for index, memory in restored.memories.items() if memory.result])
@@ -76,8 +76,6 @@ def _pass_answer_on(task: Task, reopened: dict[str, Reopened]) -> None:
 
     An answer that names that id is to the question as it was, so it does not count.
     """
-    while task.run.parent_task:
-        task = task.run.parent_task
     request = task.run.request
     for question, each in reopened.items():
         if request.answers and each.old_id in request.answers and not _names(request.input.resume, each.old_id):

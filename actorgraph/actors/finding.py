@@ -69,7 +69,7 @@ class Finder:
             found.origin = (ns, self.reader.position(Address(self.address.thread_id, ns), seq))
         if self.request.revision:
             found.last_ran = found.restored.ran if record.source == "loop" else self._last_ran(found, position)
-        elif self._continues_thread(found):
+        elif self._continues_thread(found) and not self.request.is_recovery:  # recover() has checked.
             # Now, before an answer is stored or a fallback takes a misfit for the subgraph's own failure.
             check_subgraphs(self.reader, self.run.topology, self.address, found.restored, with_called=False)
         if record.source == "update" and (self.request.answers or self.run.parent_task):

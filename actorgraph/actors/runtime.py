@@ -170,11 +170,7 @@ def metadata_of(task: Task) -> dict[str, Any]:
 
 
 def with_extras(fn: Callable[..., Any], wants: tuple[str, ...], state: Any) -> Any:
-    return fn(state, **extras_for(wants))
-
-
-def extras_for(wants: tuple[str, ...]) -> dict[str, Any]:
-    return {name: _EXTRAS[name]() for name in wants}
+    return fn(state, **{name: _EXTRAS[name]() for name in wants})
 
 
 _EXTRAS: dict[str, Callable[[], Any]] = {
@@ -212,6 +208,5 @@ def question_id(task_id: str, key: int | str | tuple[str, int]) -> str:
 
 def answers_for(task: Task) -> dict[str, Any]:
     """Answers are kept by the outermost task, for all of its subgraphs."""
-    while task.run.parent_task:
-        task = task.run.parent_task
-    return task.memory.answers if task.memory else {}
+    memory = task.outermost.memory
+    return memory.answers if memory else {}

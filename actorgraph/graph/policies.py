@@ -243,7 +243,9 @@ def _checked_option(name: str, value: Any) -> Any:
             return policies
         is_valid, wanted = False, "a RetryPolicy or a list of them"
     elif name == "error_handler":
-        is_valid, wanted = callable(value) and bool(inspect_handler(value)), "a function of the state and the error"
+        if is_valid := callable(value):
+            inspect_handler(value)  # Raises now for a signature that would fail when it is needed.
+        wanted = "a function of the state and the error"
     elif name == "executor":
         is_valid, wanted = value == "process" or isinstance(value, Executor), "'process' or an Executor"
     elif name in _CLASSES:

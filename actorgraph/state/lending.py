@@ -31,7 +31,7 @@ def lend(value: Any, layouts: Layouts | None = None, key: Any = None) -> Any:
         items = LentList(value)
         items.unread, items.copies, items.copy_unread = len(value), {}, partial(_copy_held, value, layouts, key)
         return items
-    if kind is dict and ATOMS.issuperset(map(type, value.values())):
+    if kind is dict and len(value) <= _LONG and ATOMS.issuperset(map(type, value.values())):
         return value.copy()
     if kind is dict and (len(value) > _LONG or _holds_long_list(value)):
         entries = LentDict(value)

@@ -198,7 +198,9 @@ class Schema:
         if self.is_root:
             return (lend if lazily else copy)(values.get(ROOT))
         shown = self.shown(values, everything=everything)
-        return lend_dict(shown) if lazily else copy(shown) if layouts is None else copy_state(shown, layouts)
+        if lazily:
+            return lend_dict(shown)
+        return copy(shown) if layouts is None else copy_state(shown, layouts)
 
     def check_types(self, values: Values) -> None:
         """Raise unless `values` has every required key, with values of the declared types."""
